@@ -1,0 +1,3 @@
+from godiff_edge.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Scoring and timing detectors per weather, and the report."""

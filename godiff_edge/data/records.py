@@ -1,0 +1,81 @@
+"""The plain values that every stage passes around.
+
+Boxes are float32 [n, 4]: x1, y1, x2, y2 in the pixels of the image as a viewer shows it.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Image = NDArray[np.uint8]  # [height, width, 3], RGB
+Boxes = NDArray[np.float32]
+Labels = NDArray[np.int64]  # 0..C-1
+
+ANY_CLASS = -1
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ignored:
+    """Regions that count neither as objects nor as background, in training and in scoring."""
+
+    boxes: Boxes
+    labels: Labels  # ANY_CLASS where the region excuses every class, like KITTI's DontCare.
+    crowd: NDArray[np.bool_]  # A crowd excuses whatever lies inside it; otherwise it is one difficult object.
+
+
+NOTHING_IGNORED = Ignored(np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, np.bool_))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """One labelled image. The pixels stay on disk."""
+
+    path: Path
+    size: tuple[int, int] | None  # Width and height, where the annotations state them.
+    boxes: Boxes
+    labels: Labels
+    ignored: Ignored = NOTHING_IGNORED
+    areas: NDArray[np.float32] | None = None  # COCO's own areas, which decide its size classes.
+    masks: tuple[Any, ...] | None = None  # Per box: COCO polygons, a COCO RLE, or None.
+    source: str | None = None  # Of a generated image: the `Dataset.key` of the frame that it was made from.
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something wrong in a data set."""
+
+    file: Path
+    message: str
+    line: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    format: str
+    classes: tuple[str, ...]
+    samples: tuple[Sample, ...] = field(repr=False)
+    folders: tuple[Path, ...] = ()  # What belongs to the set, so that no command writes there.
+    category_ids: tuple[int | str, ...] | None = None  # Per class, where the format has ids of its own.
+    problems: tuple[Problem, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Detections:
+    """What a detector found in one image, best first."""
+
+    boxes: Boxes
+    scores: NDArray[np.float32]  # 0..1
+    class_indices: Labels
+    classes: tuple[str, ...] = field(repr=False)
+    masks: NDArray[np.float32] | None = None  # [n, side, side] probabilities, each stretched over its box.
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[index] for index in self.class_indices]
+
+    def __len__(self) -> int:
+        return len(self.scores)

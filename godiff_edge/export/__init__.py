@@ -1,0 +1,1 @@
+"""Turning a run into a bundle for one target."""

@@ -1,0 +1,1 @@
+"""Making pseudo-target data from source data."""

@@ -1,0 +1,1 @@
+"""The detector families: how each trains, and its fixed-shape form."""

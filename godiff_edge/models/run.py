@@ -1,0 +1,50 @@
+"""A run on disk: run.json and the weights."""
+
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file, save_file
+
+from godiff_edge.files import Description, check_hashes, hash_file, read_description, write_description
+from godiff_edge.models.detector import Detector
+from godiff_edge.models.families import build_detector
+from godiff_edge.models.specs import ModelSpec
+
+RUN_FILE = "run.json"
+WEIGHTS_FILE = "weights.safetensors"
+
+
+class RunInfo(Description):
+    format: str = "godiff-edge run"
+    version: int = 1
+    model: ModelSpec
+    classes: tuple[str, ...]
+    category_ids: tuple[int | str, ...] | None = None
+    source_domain: str | None = None
+    threshold: float = 0.3  # The score with the best F1 on the validation data, where there was any.
+    seed: int = 0
+    recipe: dict[str, Any] = {}  # As resolved, with every default.
+    inputs: dict[str, str] = {}  # The hashes of the data sets.
+    versions: dict[str, str] = {}
+    results: dict[str, float] = {}
+    architecture: dict[str, Any] = {}
+    files: dict[str, str] = {}  # Name to hash.
+
+
+def save_run(folder: Path, detector: Detector, info: RunInfo) -> RunInfo:
+    # Copies, since safetensors refuses tied and channels-last tensors.
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in detector.state_dict().items()}
+    save_file(weights, folder / WEIGHTS_FILE)
+    files = {WEIGHTS_FILE: hash_file(folder / WEIGHTS_FILE)}
+    info = info.model_copy(update={"files": files, "architecture": detector.architecture()})
+    write_description(folder / RUN_FILE, info)
+    return info
+
+
+def load_run(folder: Path) -> tuple[Detector, RunInfo]:
+    """The detector, on the CPU and in evaluation mode. Runs no stored code and downloads nothing."""
+    info = read_description(folder / RUN_FILE, RunInfo)
+    check_hashes(folder, info.files)
+    detector = build_detector(info.model, info.classes, info.architecture)
+    detector.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    return detector.eval(), info

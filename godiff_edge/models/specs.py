@@ -1,0 +1,26 @@
+"""The `model` section of a training recipe. Free of torch, so that a wrong recipe is refused at once."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from godiff_edge.settings import Settings
+
+Side = Annotated[int, Field(ge=64, le=4096, multiple_of=32)]  # Pixels; 32 is the coarsest stride.
+
+
+class CommonSpec(Settings):
+    input_size: tuple[Side, Side] = (640, 384)  # Width, height.
+    pretrained: bool = True
+    max_detections: int = Field(100, ge=1, le=1000)
+    min_score: float = Field(0.02, gt=0, lt=1)  # The graph drops what scores less.
+
+
+class EdgeSpec(CommonSpec):
+    family: Literal["edge"]
+    backbone: str = "resnet18.a1_in1k"  # Any timm model with features at strides 4 to 32.
+    neck_channels: int = Field(64, ge=8, le=512)
+    nms_iou: float = Field(0.5, gt=0, lt=1)
+
+
+ModelSpec = Annotated[EdgeSpec, Field(discriminator="family")]

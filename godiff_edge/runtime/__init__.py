@@ -1,0 +1,1 @@
+"""Running a detector on the board: the predictor, its back ends and the bundle."""

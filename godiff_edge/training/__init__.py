@@ -1,0 +1,1 @@
+"""Training a detector on source and pseudo-target data."""

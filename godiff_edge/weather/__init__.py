@@ -1,0 +1,1 @@
+"""Physically rendered weather and the 15 common corruptions."""
