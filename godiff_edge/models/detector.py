@@ -54,3 +54,7 @@ class Detector(nn.Module, ABC):
     def architecture(self) -> dict[str, Any]:
         """Whatever the spec leaves to a download, as JSON, so that a run is rebuilt without one."""
         return {}
+
+
+class FullPrecision(nn.Module):
+    """Marks decoding, suppression and sampling grids: export leaves whatever runs inside one in FP32."""
