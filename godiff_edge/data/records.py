@@ -3,6 +3,8 @@
 Boxes are float32 [n, 4]: x1, y1, x2, y2 in the pixels of the image as a viewer shows it.
 """
 
+import hashlib
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,6 +43,8 @@ class Sample:
     areas: NDArray[np.float32] | None = None  # COCO's own areas, which decide its size classes.
     masks: tuple[Any, ...] | None = None  # Per box: COCO polygons, a COCO RLE, or None.
     source: str | None = None  # Of a generated image: the `Dataset.key` of the frame that it was made from.
+    weather: str | None = None  # The weather domain that the frame's own attributes put it in.
+    fault: str | None = None  # Why the frame can't be used: its image is missing or its labels are broken.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +54,9 @@ class Problem:
     file: Path
     message: str
     line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +68,31 @@ class Dataset:
     folders: tuple[Path, ...] = ()  # What belongs to the set, so that no command writes there.
     category_ids: tuple[int | str, ...] | None = None  # Per class, where the format has ids of its own.
     problems: tuple[Problem, ...] = field(default=(), repr=False)
+    split: str | None = None  # "train", "val", "test" or "trainval", where the files' names say so.
+    weather: str | None = None  # The weather domain, where folder names or attributes give one.
+    image_root: Path | None = None  # The deepest folder that holds all the images.
+    synthetic: bool = False  # Drawn scenes, which show only that the pipeline works.
+
+    @property
+    def domain(self) -> str:
+        return self.weather or self.name
+
+    def key(self, sample: Sample) -> str:
+        """The frame's name within the set, wherever the set lies."""
+        if self.image_root is None:
+            return sample.path.name
+        return str(sample.path).removeprefix(f"{self.image_root}{os.sep}").replace(os.sep, "/")
+
+    def fingerprint(self) -> str:
+        """A hash of the classes, the labels, and each image's name and length in bytes."""
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for sample in self.samples:
+            length = sample.path.stat().st_size if sample.path.is_file() else None
+            digest.update(repr((self.key(sample), length, sample.size, sample.source, sample.masks)).encode())
+            ignored = sample.ignored
+            for array in (sample.boxes, sample.labels, ignored.boxes, ignored.labels, ignored.crowd):
+                digest.update(array.tobytes())
+        return digest.hexdigest()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,0 +1,195 @@
+"""COCO JSON, which is also the format of everything that godiff-edge writes."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from godiff_edge.data.annotation_files import BrokenFile, json_lines, read_json
+from godiff_edge.data.collector import CROWD, DIFFICULT, OBJECT, Collector, Objects, bounds
+from godiff_edge.data.finder import ImageFinder, descend
+from godiff_edge.data.images import image_size
+from godiff_edge.data.records import ANY_CLASS, Dataset, Sample
+from godiff_edge.files import atomic
+
+Id = int | float | str
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+    source: Any = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, ...] | None = None
+    area: float | None = None
+    segmentation: Any = None
+    iscrowd: bool | None = False
+    ignore: bool | None = False
+    difficult: bool | None = False
+    any_class: bool = False
+
+
+class _Category(msgspec.Struct):
+    id: int | str
+    name: str | int
+    supercategory: Any = None
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation] = []
+    info: Any = None
+
+
+class _Entries(msgspec.Struct):
+    annotations: list[msgspec.Raw]
+
+
+def read_coco(path: Path) -> Dataset:
+    file: _File = read_json(path, _File)
+    collector = Collector(lambda path: json_lines(path, read_json(path, _Entries).annotations))
+    finder = ImageFinder(_image_folders(path))
+    for image in file.images:
+        frame = collector.add_frame(finder, image.file_name, path, (image.width, image.height))
+        frame.source = image.source if isinstance(image.source, str) else None
+    frame_of = _by_id(path, "images", [image.id for image in file.images], range(len(file.images)))
+    names = [str(category.name).strip() for category in file.categories]
+    name_of = _by_id(path, "categories", [category.id for category in file.categories], names)
+
+    places = []
+    for place, entry in enumerate(file.annotations):
+        if (entry.image_id in frame_of and entry.category_id in name_of and len(entry.bbox or ()) == 4) or (
+            message := _mend(entry, frame_of, name_of)
+        ) is None:
+            places.append(place)
+        elif entry.image_id in frame_of:
+            collector.reject(
+                collector.frames[frame_of[entry.image_id]], collector.problem_at(path, place, message)
+            )
+        else:
+            collector.problems.append(collector.problem_at(path, place, message))
+    entries = [file.annotations[place] for place in places]
+    boxes = np.fromiter(chain.from_iterable([e.bbox or () for e in entries]), np.float64).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2]
+    collector.objects = Objects(
+        frames=[frame_of[e.image_id] for e in entries],
+        boxes=boxes,
+        names=[None if e.any_class else name_of[e.category_id] for e in entries],
+        kinds=[
+            DIFFICULT if e.difficult else CROWD if e.iscrowd else DIFFICULT if e.ignore else OBJECT
+            for e in entries
+        ],
+        masks=[e.segmentation or None for e in entries],
+        places=places,
+        areas=[e.area for e in entries],
+    )
+    ids = _class_ids(file, names)
+    synthetic = isinstance(file.info, dict) and file.info.get("synthetic") is True
+    return collector.finish("coco", [path.parent], ids, category_ids=tuple(ids.values()), synthetic=synthetic)
+
+
+def _image_folders(path: Path) -> list[Path]:
+    """annotations/instances_val2017.json goes with val2017/, images/val2017/, images/ and so on."""
+    words = re.split(r"(?<=[_.-])", path.stem)
+    subsets = ["".join(words[start:]) for start in range(len(words))] + [words[0].strip("_.-")]
+    inside = [*([subset] for subset in subsets), *(["images", subset] for subset in subsets)]
+    inside += [[], ["images"], ["data"], ["JPEGImages"], ["img"], ["imgs"]]
+    return [descend(base, *steps) for base in (path.parent, path.parent.parent) for steps in inside]
+
+
+def _by_id(path: Path, what: str, ids: list[Any], values: Any) -> dict[Id, Any]:
+    found = dict(zip(ids, values, strict=True))
+    if len(found) < len(ids):
+        twice = next(
+            id for id, value in zip(ids, values, strict=True) if found[id] != value or ids.count(id) > 1
+        )
+        raise BrokenFile(path, f"two {what} have the id {twice!r}, so annotations can't tell them apart.")
+    return {str(id): value for id, value in found.items()} | found
+
+
+def _mend(entry: _Annotation, frame_of: dict[Id, int], name_of: dict[Id, str]) -> str | None:
+    """Match 7 to "7", and take a missing box from the polygons. Otherwise say what is wrong."""
+    for field, known in (("image_id", frame_of), ("category_id", name_of)):
+        if (id := getattr(entry, field)) not in known:
+            if str(id) not in known:
+                return f"an annotation has the {field} {id!r}, which the file does not list."
+            setattr(entry, field, str(id))
+    try:
+        entry.bbox = entry.bbox or _polygons_box(entry.segmentation)
+    except (TypeError, ValueError):
+        return f"an annotation of image {entry.image_id!r} has neither a bbox nor polygons."
+    return None if len(entry.bbox) == 4 else f"the bbox {list(entry.bbox)} is not [x, y, width, height]."
+
+
+def _polygons_box(polygons: Any) -> tuple[float, ...]:
+    x1, y1, x2, y2 = bounds([float(value) for points in polygons for value in points])
+    return x1, y1, x2 - x1, y2 - y1
+
+
+def _class_ids(file: _File, names: list[str]) -> dict[str, int | str]:
+    """Roboflow lists the project itself as a category, the parent of all the others. That is no class."""
+    first = file.categories[0] if file.categories else None
+    is_project = (
+        first is not None
+        and first.supercategory == "none"
+        and {category.supercategory == first.name for category in file.categories[1:]} == {True}
+        and not any(str(entry.category_id) == str(first.id) for entry in file.annotations)
+    )
+    return {
+        name: category.id for name, category in list(zip(names, file.categories, strict=True))[is_project:]
+    }
+
+
+def write_coco(path: Path, dataset: Dataset) -> None:
+    """Write `dataset` so that it reads back the same. Its images stay where they are."""
+    ids = dataset.category_ids or tuple(range(1, len(dataset.classes) + 1))
+    images, annotations = [], []
+    for image_id, sample in enumerate(dataset.samples, 1):
+        width, height = sample.size or image_size(sample.path)
+        name = os.path.relpath(sample.path, path.parent).replace(os.sep, "/")
+        image = {"id": image_id, "file_name": name, "width": int(width), "height": int(height)}
+        images.append(image | ({"source": sample.source} if sample.source else {}))
+        for entry in _annotations(sample, ids):
+            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **entry})
+    content = {
+        "info": {"synthetic": True} if dataset.synthetic else {},
+        "categories": [{"id": id, "name": name} for id, name in zip(ids, dataset.classes, strict=True)],
+        "images": images,
+        "annotations": annotations,
+    }
+    with atomic(path) as scratch:
+        scratch.write_bytes(msgspec.json.encode(content))
+
+
+def _annotations(sample: Sample, ids: tuple[int | str, ...]) -> Iterator[dict[str, Any]]:
+    def entry(box: Any, label: int) -> dict[str, Any]:
+        x1, y1, x2, y2 = (float(str(np.float32(value))) for value in box)  # The shortest that reads back.
+        width, height = round(x2 - x1, 9), round(y2 - y1, 9)
+        return {
+            "category_id": ids[label],
+            "bbox": [x1, y1, width, height],
+            "area": width * height,
+            "iscrowd": 0,
+        }
+
+    for row, (box, label) in enumerate(zip(sample.boxes, sample.labels, strict=True)):
+        area = {} if sample.areas is None else {"area": float(sample.areas[row])}
+        mask = {"segmentation": sample.masks[row]} if sample.masks and sample.masks[row] else {}
+        yield entry(box, label) | area | mask
+    ignored = sample.ignored
+    for box, label, crowd in zip(ignored.boxes, ignored.labels, ignored.crowd, strict=True):
+        # Other tools know only `iscrowd`, and should at least leave these regions out.
+        marks = {"difficult": not crowd, "any_class": bool(label == ANY_CLASS)}
+        yield entry(box, max(label, 0)) | {"iscrowd": 1} | {mark: True for mark in marks if marks[mark]}

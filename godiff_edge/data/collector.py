@@ -1,0 +1,163 @@
+"""What all readers share: they list frames and objects here, and get a checked Dataset back."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from godiff_edge.data.finder import ImageFinder
+from godiff_edge.data.records import ANY_CLASS, NOTHING_IGNORED, Dataset, Ignored, Problem, Sample
+
+OBJECT, DIFFICULT, CROWD = range(3)
+_SLACK = 1.01  # Pixels. Tools disagree on whether counting starts at 0 or at 1.
+
+
+@dataclass(slots=True)
+class Frame:
+    path: Path
+    file: Path  # Where its objects are written down.
+    size: tuple[int, int] | None = None
+    source: str | None = None
+    weather: str | None = None
+    fault: str | None = None
+
+
+@dataclass
+class Objects:
+    """One entry per object in each column, so that a million of them are checked at once."""
+
+    frames: list[int] = field(default_factory=list)
+    boxes: list[Sequence[float]] | NDArray[np.float64] = field(default_factory=list)
+    names: list[str | None] = field(default_factory=list)  # None stands for any class.
+    kinds: list[int] = field(default_factory=list)
+    masks: list[Any] = field(default_factory=list)
+    places: list[int] = field(default_factory=list)  # Its line, or its index in what `lines_of` gives.
+    areas: list[float | None] | None = None
+
+
+class Collector:
+    """`lines_of(file)` gives the line of each object in a file. It is slow, and only problems need it."""
+
+    def __init__(self, lines_of: Callable[[Path], Sequence[int]] | None = None) -> None:
+        self.frames: list[Frame] = []
+        self.objects = Objects()
+        self.problems: list[Problem] = []
+        self._lines_of = cache(lines_of) if lines_of else None
+
+    def add_frame(self, finder: ImageFinder, name: str, file: Path, size: Any = None) -> Frame:
+        """List a frame, whether or not its image is there. A `size` with a zero or a gap says nothing."""
+        path = finder.find(name)
+        known = size and all(side and 0 < side < 1 << 31 for side in size)
+        frame = Frame(
+            path or finder.expected(name), file, (round(size[0]), round(size[1])) if known else None
+        )
+        self.frames.append(frame)
+        if path is None:
+            self.reject(frame, Problem(frame.path, f"the image is missing, although {file.name} lists it."))
+        return frame
+
+    def add_object(
+        self, name: str | None, box: Sequence[float], place: int, kind: int = OBJECT, mask: Any = None
+    ) -> None:
+        """Add an object to the latest frame."""
+        objects = self.objects
+        objects.frames.append(len(self.frames) - 1)
+        objects.boxes.append(box)  # type: ignore[union-attr]
+        objects.names.append(name)
+        objects.kinds.append(kind)
+        objects.masks.append(mask)
+        objects.places.append(place)
+
+    def reject(self, frame: Frame, problem: Problem) -> None:
+        """Mark a frame as unusable. It stays in the set, so that nothing is scored without it."""
+        self.problems.append(problem)
+        frame.fault = frame.fault or str(problem)
+
+    def problem_at(self, file: Path, place: int, message: str) -> Problem:
+        return Problem(file, message, self._lines_of(file)[place] if self._lines_of else place)
+
+    def finish(
+        self, format: str, folders: Iterable[Path], classes: Iterable[str] = (), **more: Any
+    ) -> Dataset:
+        """`classes` are those that the files declare. Any others follow them, in alphabetical order."""
+        objects = self.objects
+        names = tuple(dict.fromkeys([*classes, *sorted(name for name in set(objects.names) if name)]))
+        label_of = {None: ANY_CLASS} | {name: label for label, name in enumerate(names)}
+        labels = np.array([label_of[name] for name in objects.names], np.int64)
+        frames, kinds = np.array(objects.frames, np.int64), np.array(objects.kinds, np.int8)
+        boxes, usable = self._checked_boxes(frames)
+
+        rows, spans = self._by_frame(frames, usable & (kinds == OBJECT))
+        other_rows, other_spans = self._by_frame(frames, usable & (kinds != OBJECT))
+        plain_boxes, plain_labels = boxes[rows], labels[rows]
+        other = boxes[other_rows], labels[other_rows], kinds[other_rows] == CROWD
+        masks = tuple(objects.masks[row] for row in rows.tolist()) if any(objects.masks) else None
+        areas = None
+        if objects.areas is not None:
+            stated = np.array(objects.areas, np.float32)[rows]
+            areas = np.where(stated > 0, stated, (plain_boxes[:, 2:] - plain_boxes[:, :2]).prod(axis=1))
+
+        samples = tuple(
+            Sample(
+                frame.path,
+                frame.size,
+                plain_boxes[span],
+                plain_labels[span],
+                Ignored(*(column[rest] for column in other)) if rest.stop > rest.start else NOTHING_IGNORED,
+                None if areas is None else areas[span],
+                None if masks is None else masks[span],
+                frame.source,
+                frame.weather,
+                frame.fault,
+            )
+            for frame, span, rest in zip(self.frames, spans, other_spans, strict=True)
+        )
+        parents = {str(frame.path).rpartition(os.sep)[0] or os.sep for frame in self.frames}
+        root = Path(os.path.commonpath(parents)) if parents else None
+        folders = tuple(dict.fromkeys([*folders, *map(Path, sorted(parents))]))
+        return Dataset(
+            "", format, names, samples, folders, problems=tuple(self.problems), image_root=root, **more
+        )
+
+    def _checked_boxes(self, frames: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """The boxes, cut to their frames, and which of them still have an area."""
+        listed = self.objects.boxes
+        stated = np.fromiter(chain.from_iterable(listed), np.float64) if isinstance(listed, list) else listed
+        stated = stated.reshape(-1, 4)
+        sizes = np.array([frame.size or (1 << 31, 1 << 31) for frame in self.frames], np.float32).reshape(
+            -1, 2
+        )
+        boxes = stated.clip(0, np.tile(sizes, 2)[frames]).astype(np.float32)
+        usable = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1]) & np.isfinite(stated).all(axis=1)
+        for row in np.flatnonzero(~usable | (np.abs(boxes - stated) > _SLACK).any(axis=1)).tolist():
+            x1, y1, x2, y2 = stated[row].tolist()
+            if usable[row]:
+                verdict = "reaches outside the frame, and is cut to it"
+            else:
+                verdict = (
+                    "lies outside the frame" if x2 > x1 and y2 > y1 else "has no area"
+                ) + ", and is dropped"
+            frame = self.frames[frames[row]]
+            message = f"the box ({x1:g}, {y1:g}, {x2:g}, {y2:g}) in {frame.path.name} {verdict}."
+            self.problems.append(self.problem_at(frame.file, self.objects.places[row], message))
+        return boxes, usable
+
+    def _by_frame(
+        self, frames: NDArray[np.int64], chosen: NDArray[np.bool_]
+    ) -> tuple[NDArray[Any], list[slice]]:
+        """The chosen rows in the order of their frames, and each frame's span among them."""
+        rows = np.flatnonzero(chosen)
+        rows = rows[np.argsort(frames[rows], kind="stable")]
+        ends = np.searchsorted(frames[rows], np.arange(len(self.frames) + 1)).tolist()
+        return rows, list(map(slice, ends, ends[1:]))
+
+
+def bounds(points: Sequence[float]) -> tuple[float, float, float, float]:
+    """The box around x1, y1, x2, y2, ..."""
+    return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])

@@ -1,0 +1,23 @@
+"""Instance masks, which stay in COCO's forms until somebody needs their pixels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from godiff_edge.errors import UserError
+
+
+def rasterise(mask: Any, width: int, height: int) -> NDArray[np.uint8]:
+    """COCO polygons or an RLE as [height, width] of 0 and 1, by COCO's own rule. None is an empty mask."""
+    from faster_coco_eval.core import mask as rle  # Slow to import, and most jobs have no masks.
+
+    if isinstance(mask, dict):
+        if list(mask.get("size", ())) != [height, width] or "counts" not in mask:
+            raise UserError(f"A mask has the size {mask.get('size')}, but its image has {[height, width]}.")
+        encoded = rle.frPyObjects(mask, height, width) if isinstance(mask["counts"], list) else mask
+    elif polygons := [[float(value) for value in points] for points in mask or () if len(points) >= 6]:
+        encoded = rle.merge(rle.frPyObjects(polygons, height, width))
+    else:
+        return np.zeros((height, width), np.uint8)
+    return np.ascontiguousarray(rle.decode(encoded), np.uint8).reshape(height, width)
