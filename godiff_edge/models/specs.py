@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from godiff_edge.settings import Settings
 
@@ -19,6 +19,8 @@ class CommonSpec(Settings):
 class EdgeSpec(CommonSpec):
     family: Literal["edge"]
     backbone: str = "resnet18.a1_in1k"  # Any timm model with features at strides 4 to 32.
+    # Prunes a ResNet: the channels left inside the blocks of each stage.
+    block_widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
     neck_channels: int = Field(64, ge=8, le=512)
     nms_iou: float = Field(0.5, gt=0, lt=1)
 
