@@ -96,8 +96,9 @@ def read_coco(path: Path) -> Dataset:
         areas=[e.area for e in entries],
     )
     ids = _class_ids(file, names)
-    synthetic = isinstance(file.info, dict) and file.info.get("synthetic") is True
-    return collector.finish("coco", [path.parent], ids, category_ids=tuple(ids.values()), synthetic=synthetic)
+    info = file.info if isinstance(file.info, dict) else {}
+    marks = {"synthetic": info.get("synthetic") is True, "generated_from": info.get("generated_from")}
+    return collector.finish("coco", [path.parent], ids, category_ids=tuple(ids.values()), **marks)
 
 
 def _image_folders(path: Path) -> list[Path]:
@@ -163,8 +164,9 @@ def write_coco(path: Path, dataset: Dataset) -> None:
         images.append(image | ({"source": sample.source} if sample.source else {}))
         for entry in _annotations(sample, ids):
             annotations.append({"id": len(annotations) + 1, "image_id": image_id, **entry})
+    marks = {"synthetic": dataset.synthetic, "generated_from": dataset.generated_from}
     content = {
-        "info": {"synthetic": True} if dataset.synthetic else {},
+        "info": {name: value for name, value in marks.items() if value},
         "categories": [{"id": id, "name": name} for id, name in zip(ids, dataset.classes, strict=True)],
         "images": images,
         "annotations": annotations,

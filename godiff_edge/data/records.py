@@ -72,6 +72,7 @@ class Dataset:
     weather: str | None = None  # The weather domain, where folder names or attributes give one.
     image_root: Path | None = None  # The deepest folder that holds all the images.
     synthetic: bool = False  # Drawn scenes, which show only that the pipeline works.
+    generated_from: str | None = None  # Of a generated set: the `fingerprint` of its source set.
 
     @property
     def domain(self) -> str:
