@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
-from godiff_edge.files import Description, check_hashes, hash_file, read_description, write_description
+from godiff_edge.files import Description, atomic, check_hashes, hash_file, read_description, write_description
 from godiff_edge.models.detector import Detector
 from godiff_edge.models.families import build_detector
 from godiff_edge.models.specs import ModelSpec
 
 RUN_FILE = "run.json"
 WEIGHTS_FILE = "weights.safetensors"
+FRAMES_FOLDER = "frames"  # A few source frames, on which an export without data checks itself.
 
 
 class RunInfo(Description):
@@ -34,8 +35,10 @@ class RunInfo(Description):
 def save_run(folder: Path, detector: Detector, info: RunInfo) -> RunInfo:
     # Copies, since safetensors refuses tied and channels-last tensors.
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in detector.state_dict().items()}
-    save_file(weights, folder / WEIGHTS_FILE)
-    files = {WEIGHTS_FILE: hash_file(folder / WEIGHTS_FILE)}
+    with atomic(folder / WEIGHTS_FILE) as scratch:
+        scratch.write_bytes(save(weights))
+    stored = [folder / WEIGHTS_FILE, *sorted((folder / FRAMES_FOLDER).glob("[!.]*.jpg"))]
+    files = {path.relative_to(folder).as_posix(): hash_file(path) for path in stored}
     info = info.model_copy(update={"files": files, "architecture": detector.architecture()})
     write_description(folder / RUN_FILE, info)
     return info

@@ -1,0 +1,53 @@
+"""Which device, precision and number of loader processes a training uses."""
+
+import ctypes
+import os
+import platform
+
+import torch
+from accelerate import Accelerator
+
+from godiff_edge.errors import UserError
+from godiff_edge.training.recipe import Schedule
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+def create_accelerator(schedule: Schedule) -> Accelerator:
+    if schedule.device == "cuda" and not torch.cuda.is_available():
+        raise UserError("train.device is cuda, but torch finds no CUDA device.")
+    on_cuda = schedule.device != "cpu" and torch.cuda.is_available()
+    if on_cuda:
+        torch.backends.cudnn.benchmark = True
+    else:
+        _keep_freed_memory()
+    # Autocast is ours, not accelerate's, whose precision is fixed for the life of the process.
+    return Accelerator(cpu=not on_cuda, mixed_precision="no")
+
+
+def choose_precision(schedule: Schedule, device: torch.device) -> torch.dtype:
+    """Half precision where the hardware has it; where it is emulated, it is slower than FP32."""
+    on_cuda = device.type == "cuda"
+    if schedule.precision == "fp16" and not on_cuda:
+        raise UserError("train.precision is fp16, which needs a CUDA device. On a CPU, choose bf16 or fp32.")
+    if schedule.precision != "auto":
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[schedule.precision]
+    if on_cuda:
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def count_workers(schedule: Schedule, device: torch.device) -> int:
+    if schedule.workers is not None:
+        return schedule.workers
+    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    # On a CPU the model needs the cores more than the loader does.
+    return min(12, cores - 1 if device.type == "cuda" else cores // 8) if cores else 0
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel, to be faulted in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

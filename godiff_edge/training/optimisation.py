@@ -1,0 +1,66 @@
+"""What learns, how fast, and the running average that becomes the run's weights."""
+
+import torch
+from torch import nn
+
+from godiff_edge.errors import UserError
+from godiff_edge.models.detector import Detector
+from godiff_edge.training.recipe import Schedule
+
+
+def freeze(detector: Detector, schedule: Schedule) -> None:
+    """Put the detector in training mode, less what the recipe freezes."""
+    detector.train()
+    modules = list(detector.backbone_module().modules())
+    end = 0
+    if schedule.frozen_stages:
+        stages = detector.style_layers()
+        if schedule.frozen_stages > len(stages):
+            raise UserError(f"train.frozen_stages is {schedule.frozen_stages}, of {len(stages)} stages.")
+        # Modules are listed in the order in which they run, so the stem comes before the first stage.
+        *_, last = stages[schedule.frozen_stages - 1].modules()
+        end = modules.index(last) + 1
+    for position, module in enumerate(modules):
+        is_norm = isinstance(module, nn.BatchNorm2d)
+        if position < end or (is_norm and schedule.frozen_norms):
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
+            if is_norm:
+                module.eval()
+
+
+def build_optimizer(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:
+    backbone = set(detector.backbone_module().parameters())
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in detector.parameters():
+        if parameter.requires_grad:
+            rate = schedule.learning_rate * (schedule.backbone_rate if parameter in backbone else 1)
+            decay = schedule.weight_decay if parameter.ndim > 1 else 0  # Biases and norms don't decay.
+            groups.setdefault((rate, decay), []).append(parameter)
+    settings = [
+        {"params": members, "lr": rate, "peak_lr": rate, "weight_decay": decay}
+        for (rate, decay), members in groups.items()
+    ]
+    if schedule.optimizer == "sgd":
+        return torch.optim.SGD(settings, momentum=0.9, fused=True)
+    return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
+
+
+def rate_factor(schedule: Schedule, step: int) -> float:
+    """The share of the peak learning rate at `step`, counted from 0. It has no state to lose in a crash."""
+    rising = min(1, (step + 1) / max(1, schedule.warmup * schedule.steps))
+    done = step / schedule.steps
+    return rising * (1 - done if schedule.drops is None else 0.1 ** sum(done >= at for at in schedule.drops))
+
+
+@torch.no_grad()
+def update_average(average: nn.Module, current: nn.Module, schedule: Schedule, done: int) -> None:
+    """Fold in the weights after `done` steps. The memory grows with the run, so the first steps fade."""
+    # A pass over every weight costs a tenth of a small step, and neighbouring steps hardly differ.
+    every = max(1, min(10, int(schedule.averaging * schedule.steps / 20)))
+    if done % every:
+        return
+    share = min(1, every / max(1, schedule.averaging * done))
+    for kept, new in zip(average.state_dict().values(), current.state_dict().values(), strict=True):
+        if kept.is_floating_point():
+            kept.lerp_(new, share)
