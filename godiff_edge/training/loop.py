@@ -20,6 +20,7 @@ from godiff_edge.files import atomic
 from godiff_edge.models.detector import Detector
 from godiff_edge.progress import progress
 from godiff_edge.training.batches import Batch, Batches
+from godiff_edge.training.cpu_convolution import speed_up_convolutions
 from godiff_edge.training.csn import cross_style
 from godiff_edge.training.hardware import choose_precision, count_workers
 from godiff_edge.training.journal import Journal
@@ -53,6 +54,8 @@ class Trainer:
         self.detector = detector.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(detector).eval()
         freeze(detector, recipe.train)
+        if self.device.type == "cpu":
+            speed_up_convolutions(detector)
         self.optimizer = build_optimizer(detector, recipe.train)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         self.model = accelerator.prepare_model(detector)  # With several processes, it averages gradients.
