@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, JsonValue, PositiveInt
 
 from godiff_edge.settings import Settings
 
@@ -25,4 +25,24 @@ class EdgeSpec(CommonSpec):
     nms_iou: float = Field(0.5, gt=0, lt=1)
 
 
-ModelSpec = Annotated[EdgeSpec, Field(discriminator="family")]
+class RCNNSpec(CommonSpec):
+    family: Literal["faster-rcnn", "mask-rcnn"]
+    backbone: str = "resnet50.a1_in1k"  # Any timm model with features at strides 4 to 32.
+    frozen_stages: int = Field(1, ge=0, le=4)  # Of a pretrained backbone; the stem goes with the first.
+    neck_channels: int = Field(256, ge=8, le=512)
+    head_channels: int = Field(1024, ge=8, le=4096)
+    smallest_anchor: int = Field(32, ge=8, le=128)  # Pixels, at stride 4. It doubles with each level.
+    rois_per_image: int = Field(512, ge=8, le=2048)  # Sampled in training.
+    proposals: int = Field(300, ge=1, le=1500)  # Classified at inference.
+    nms_iou: float = Field(0.5, gt=0, lt=1)
+
+
+class TransformerSpec(CommonSpec):
+    family: Literal["detr", "rtdetr-v2", "d-fine"]
+    checkpoint: str | None = None  # A hub name or a folder. By default, the family's usual COCO model.
+    # Fields of the `transformers` configuration. They change the checkpoint's or, without pretrained
+    # weights, the library's default.
+    config: dict[str, JsonValue] = {}
+
+
+ModelSpec = Annotated[EdgeSpec | RCNNSpec | TransformerSpec, Field(discriminator="family")]
