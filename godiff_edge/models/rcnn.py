@@ -41,30 +41,6 @@ class RCNN(Detector):
         self.neck = FeaturePyramidNetwork(self.backbone.channels, spec.neck_channels, LastLevelMaxPool())
         self.rpn = _proposal_network(spec)
         self.heads = _region_heads(spec, classes, self.predicts_masks)
-        if spec.pretrained:
-            self._freeze()
-
-    def _freeze(self) -> None:
-        """Fix the first stages, and every batch norm: a few large images make poor statistics."""
-        for norm in self._norms():
-            norm.requires_grad_(False)
-        if self.spec.frozen_stages:
-            last = list(self.backbone.stages()[self.spec.frozen_stages - 1].parameters())[-1]
-            for parameter in self.backbone.parameters():
-                parameter.requires_grad_(False)
-                if parameter is last:
-                    break
-        self.train()
-
-    def _norms(self) -> list[nn.Module]:
-        return [module for module in self.backbone.modules() if isinstance(module, nn.BatchNorm2d)]
-
-    def train(self, mode: bool = True) -> "RCNN":
-        super().train(mode)
-        if self.spec.pretrained:
-            for norm in self._norms():
-                norm.eval()
-        return self
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         return list(self.neck(OrderedDict(zip(_LEVEL_NAMES, self.backbone(images), strict=False))).values())

@@ -28,7 +28,6 @@ class EdgeSpec(CommonSpec):
 class RCNNSpec(CommonSpec):
     family: Literal["faster-rcnn", "mask-rcnn"]
     backbone: str = "resnet50.a1_in1k"  # Any timm model with features at strides 4 to 32.
-    frozen_stages: int = Field(1, ge=0, le=4)  # Of a pretrained backbone; the stem goes with the first.
     neck_channels: int = Field(256, ge=8, le=512)
     head_channels: int = Field(1024, ge=8, le=4096)
     smallest_anchor: int = Field(32, ge=8, le=128)  # Pixels, at stride 4. It doubles with each level.
