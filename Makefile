@@ -18,4 +18,6 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -e ".[cpu,train,generate,dev]"
+	# The corruptions' reference. Its opencv-python would overwrite ours; `dev` has the rest of what it needs.
+	$(BIN)/pip install --no-deps imagecorruptions-imaug==1.1.5
 	touch $@

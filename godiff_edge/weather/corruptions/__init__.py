@@ -44,4 +44,4 @@ def corrupt(image: Image, name: str, severity: int, seed: int = 0) -> Image:
             f"Corruptions take images of up to {MAX_SIDE} pixels a side, "
             f"not {image.shape[1]}x{image.shape[0]}."
         )
-    return _BY_NAME[name](np.ascontiguousarray(image), int(severity) - 1, np.random.default_rng(int(seed)))
+    return _BY_NAME[name](image, int(severity) - 1, np.random.default_rng(int(seed)))

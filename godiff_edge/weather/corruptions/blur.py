@@ -99,8 +99,18 @@ def zoom_blur(image: Image, level: int, rng: np.random.Generator) -> Image:
     height, width = image.shape[:2]
     total = image.astype(np.uint16) * 2  # The image itself, and the first zoom, which is 1.
     for zoom in zooms[1:]:
-        rows, columns = math.ceil(height / zoom), math.ceil(width / zoom)
-        top, left = (height - rows) // 2, (width - columns) // 2
-        centre = image[top : top + rows, left : left + columns]
-        total += cv2.resize(centre, (round(columns * zoom), round(rows * zoom)))[:height, :width]
+        (x_step, left), (y_step, top) = _zoom_axis(width, zoom), _zoom_axis(height, zoom)
+        total += cv2.warpAffine(
+            image,
+            np.array([[x_step, 0, left], [0, y_step, top]]),
+            (width, height),
+            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+            borderMode=cv2.BORDER_REPLICATE,
+        )
     return (total // (len(zooms) + 1)).astype(np.uint8)
+
+
+def _zoom_axis(length: int, zoom: float) -> tuple[float, int]:
+    """The step between samples, and the first: the middle part is stretched end pixel to end pixel."""
+    kept = math.ceil(length / zoom)
+    return (kept - 1) / max(1, round(kept * zoom) - 1), (length - kept) // 2

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from functools import cache
 from statistics import NormalDist
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from godiff_edge.data.records import Image
 from godiff_edge.weather.corruptions.pixels import random_words, strips
 
-_OUTCOMES = 4096
+_BITS = 12
+_OUTCOMES = 1 << _BITS
 _QUANTILES = (np.arange(_OUTCOMES) + 0.5) / _OUTCOMES
 _VALUES = np.arange(256)[:, None]
 
@@ -56,9 +56,9 @@ def _table(outcomes: Callable[[float], NDArray[np.floating]], strength: float) -
 
 def _draw(image: Image, table: NDArray[np.uint8], rng: np.random.Generator) -> Image:
     noisy = np.empty_like(image)
-    for rows in strips(image):
-        values = image[rows].reshape(-1, image.shape[1]).astype(np.int16)
-        chances = (random_words(rng, values.shape) & (_OUTCOMES - 1)).view(np.int16)
-        drawn = cv2.remap(table, cv2.merge([chances, values]), None, cv2.INTER_NEAREST)
-        noisy[rows] = drawn.reshape(-1, *image.shape[1:])
+    for rows in strips(image, 1 << 15):
+        places = image[rows].astype(np.int32)
+        places <<= _BITS
+        places |= random_words(rng, places.shape) >> (16 - _BITS)
+        table.take(places, out=noisy[rows], mode="wrap")  # Nothing wraps; the default mode copies.
     return noisy
