@@ -1,4 +1,4 @@
-"""Where engines and timing caches are kept. Each is a plain file, with its hash in a description beside it."""
+"""Where engines and timing caches are kept: plain files, each with its hash in a description beside it."""
 
 import hashlib
 import logging
