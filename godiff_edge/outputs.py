@@ -40,7 +40,7 @@ def output_folder(
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. --out takes a folder.")
     with _locked(out):
-        _refuse_to_replace(out, entries, overwrite)
+        refuse_to_replace(out, entries, overwrite)
         workspace = _prepare_workspace(out, job, overwrite)
         try:
             yield workspace
@@ -73,7 +73,7 @@ def _locked(out: Path) -> Iterator[None]:
                 out.rmdir()
 
 
-def _refuse_to_replace(out: Path, entries: Sequence[str], overwrite: bool) -> None:
+def refuse_to_replace(out: Path, entries: Sequence[str], overwrite: bool) -> None:
     present = [name for name in entries if (out / name).exists()]
     if entries[-1] in present:
         if not overwrite:

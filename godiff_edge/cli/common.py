@@ -1,5 +1,6 @@
 """Options and closing lines that the commands share."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -16,6 +17,8 @@ set_option = click.option(
 
 def finish(wrote: Path, *next_arguments: object) -> None:
     """Say what was written, and the godiff-edge command that usually comes next."""
+    if os.environ.get("RANK", "0") != "0":  # Under a launcher, only the first process speaks.
+        return
     click.echo(f"Wrote {wrote}")
     if next_arguments:
         click.echo(f"Next: godiff-edge {shlex.join(map(str, next_arguments))}")

@@ -1,9 +1,16 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from godiff_edge.cli.common import PATH, finish, out_option, overwrite_option, set_option
 from godiff_edge.errors import require_extra
+from godiff_edge.files import hash_value
+from godiff_edge.generation.recipe import KIND, GenerateRecipe
+from godiff_edge.settings import load_settings
+
+if TYPE_CHECKING:
+    from godiff_edge.data.records import Dataset
 
 
 @click.command("train")
@@ -24,15 +31,20 @@ def command(
     overwrite: bool,
 ) -> None:
     """Train a detector. After a crash, the same command carries on."""
-    from godiff_edge.training.recipe import load_recipe
+    from godiff_edge.training.recipe import RENDER, load_recipe
 
     recipe = load_recipe(recipe_name, overrides)
+    generator = None
+    if recipe.pseudo and recipe.pseudo.generator != RENDER and pseudo is None:
+        generator = load_settings(GenerateRecipe, KIND, recipe.pseudo.generator)
     require_extra("train", "Training")
 
     from godiff_edge.data.discover import find_datasets, open_dataset
 
     source = open_dataset(data, "train")
     validation = open_dataset(val, "val") if val else None
+    if generator:
+        pseudo = _generate(generator, source, out, overwrite)
     generated = find_datasets(pseudo) if pseudo else []
 
     from godiff_edge.training.train import train
@@ -41,3 +53,19 @@ def command(
     finish(
         out, "export", out, "--target", "cpu-int8", "--data", val or data, "--out", Path("bundles", out.name)
     )
+
+
+def _generate(recipe: GenerateRecipe, source: "Dataset", run: Path, overwrite: bool) -> Path:
+    """Make the pseudo-target data beside the run, where runs with the same recipe and data share it."""
+    from godiff_edge.generation.generate import generate
+    from godiff_edge.generation.records import GENERATION_FILE
+    from godiff_edge.outputs import refuse_to_replace
+    from godiff_edge.training.train import RUN_ENTRIES
+
+    refuse_to_replace(run, RUN_ENTRIES, overwrite)  # Now, and not after hours of generation.
+    identity = hash_value([recipe.model_dump(mode="json"), source.fingerprint()])
+    folder = run.resolve().with_name(f"pseudo-{identity[:12]}")
+    if not (folder / GENERATION_FILE).exists():
+        generate(recipe, source, folder)
+    click.echo(f"Pseudo-target data: {folder}", err=True)
+    return folder

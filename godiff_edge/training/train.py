@@ -1,8 +1,9 @@
 """The train stage: from a recipe and data to a run."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -25,7 +26,7 @@ from godiff_edge.progress import progress
 from godiff_edge.training.batches import Batch, Batches
 from godiff_edge.training.hardware import create_accelerator
 from godiff_edge.training.journal import BATCHES_PICTURE, CURVES_FOLDER, METRICS_FILE, draw_batches
-from godiff_edge.training.loop import Trainer
+from godiff_edge.training.loop import STATE_FILE, Trainer
 from godiff_edge.training.recipe import RENDER, Pseudo, TrainRecipe
 from godiff_edge.training.warm_start import start_from
 
@@ -49,8 +50,9 @@ def train(
     `val` chooses the checkpoint and the working threshold, so it should be source-domain data.
     `pseudo` is generated data, which takes the place of the weather that the loader renders.
     """
+    out = Path(out)
     if pseudo and recipe.pseudo is None:
-        recipe = TrainRecipe.model_construct(**{**dict(recipe), "pseudo": Pseudo(paired=False)})
+        recipe = recipe.model_copy(update={"pseudo": Pseudo(paired=False)})
     _check_inputs(recipe, data, val, pseudo)
     accelerator = create_accelerator(recipe.train)
     named = {
@@ -76,7 +78,7 @@ def train(
         [recipe.model_dump_json(exclude={"train": {"workers"}}), inputs, accelerator.num_processes]
     )
     read_only = [folder for dataset in named.values() for folder in dataset.folders]
-    claim = output_folder(out, RUN_ENTRIES, overwrite=overwrite, inputs=read_only, job=job)
+    claim = _claim(out, overwrite, read_only, job)
     with claim if accelerator.is_main_process else nullcontext(workspace_of(out)) as workspace:
         accelerator.wait_for_everyone()
         torch.manual_seed(recipe.seed)
@@ -97,6 +99,19 @@ def train(
         if accelerator.is_main_process:
             _keep_frames(workspace / FRAMES_FOLDER, data, recipe.model.input_size)
             save_run(workspace, detector, _with_results(info, trainer))
+
+
+@contextmanager
+def _claim(out: Path, overwrite: bool, read_only: Sequence[Path], job: str) -> Iterator[Path]:
+    with output_folder(out, RUN_ENTRIES, overwrite=overwrite, inputs=read_only, job=job) as workspace:
+        try:
+            yield workspace
+        except BaseException:
+            # With nothing to resume from, the logs would only stand in the way of a corrected command.
+            if not (workspace / STATE_FILE).exists():
+                for path in workspace.glob("[!.]*"):
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+            raise
 
 
 def _check_inputs(recipe: TrainRecipe, data: Dataset, val: Dataset | None, pseudo: Sequence[Dataset]) -> None:
@@ -140,6 +155,7 @@ def _keep_frames(folder: Path, data: Dataset, input_size: tuple[int, int]) -> No
 def _with_results(info: RunInfo, trainer: Trainer) -> RunInfo:
     record = trainer.record
     results = {"seconds": round(record.seconds, 1), "skipped_images": len(record.skipped)}
+    results["processes"] = trainer.accelerator.num_processes
     results |= {f"val_{name}": value for name, value in record.best.items()}
     if record.skipped:
         logger.warning(

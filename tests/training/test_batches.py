@@ -1,0 +1,95 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from godiff_edge.data.discover import open_dataset
+from godiff_edge.data.images import read_sample, write_image
+from godiff_edge.data.records import Dataset, Ignored, Sample
+from godiff_edge.errors import UserError
+from godiff_edge.training.batches import Batches
+from godiff_edge.training.crops import Placement, cut, place
+from godiff_edge.training.recipe import load_recipe
+
+
+@pytest.fixture
+def data(scenes_root):
+    return open_dataset(scenes_root / "daytime-sunny" / "train", "train")
+
+
+def one_box(box, **fields):
+    return Sample(Path("frame.png"), None, np.array([box], np.float32), np.array([0]), **fields)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_box_and_its_mask_follow_their_pixels(seed):
+    rng = np.random.default_rng(seed)
+    width, height = rng.integers(200, 900, 2)
+    left, top = rng.integers(0, (width - 60, height - 60))
+    right, bottom = left + rng.integers(25, 60), top + rng.integers(25, 60)
+    frame = np.zeros((height, width, 3), np.uint8)
+    frame[top:bottom, left:right] = 255
+    polygon = [[float(value) for value in (left, top, right, top, right, bottom, left, bottom)]]
+    sample = one_box([left, top, right, bottom], masks=(polygon,))
+    placement = place(
+        (width, height), (320, 192), (160, 128), rng.uniform(0.6, 2), sample.boxes[0], seed % 2, rng
+    )
+    crop = cut(frame, sample, placement, with_masks=True)
+    for region, slack in ((crop.image[..., 0] > 127, 1.1), (crop.masks[0], 2.5)):
+        rows, columns = np.nonzero(region)
+        found = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        np.testing.assert_allclose(crop.boxes[0], found, atol=slack)
+
+
+@pytest.mark.parametrize(
+    ("box", "objects", "ignored"),
+    [([10, 10, 30, 30], 1, 0), ([48, 10, 68, 30], 0, 1), ([50, 10, 70, 30], 0, 0), ([10, 10, 10, 15], 0, 0)],
+)
+def test_slivers_are_ignored_and_boxes_without_area_dropped(box, objects, ignored):
+    crop = cut(
+        np.zeros((100, 100, 3), np.uint8), one_box(box), Placement((0, 0, 0.5, 0.5), (50, 50), False), False
+    )
+    assert (len(crop.boxes), len(crop.labels), len(crop.ignored)) == (objects, objects, ignored)
+
+
+def test_a_batch_depends_on_seed_step_and_process_alone(data):
+    def images(step, rank=0, seed=0):
+        return Batches(load_recipe("edge-demo", [f"seed={seed}"]), data, [], False, rank)[step].images
+
+    assert torch.equal(images(3), images(3))
+    assert not any(
+        torch.equal(images(3), other) for other in (images(4), images(3, rank=1), images(3, seed=1))
+    )
+
+
+def test_balance_evens_out_the_classes(tmp_path):
+    write_image(tmp_path / "frame.png", np.zeros((64, 64, 3), np.uint8))
+    common = replace(one_box([8, 8, 40, 40]), path=tmp_path / "frame.png")
+    data = Dataset("skewed", "coco", ("car", "bike"), (*[common] * 19, replace(common, labels=np.array([1]))))
+    for balance, expected in ((0, 0.05), (1, 0.5)):
+        overrides = [f"crops.balance={balance}", "crops.on_object=1", "train.batch=300", "pseudo=", "csn="]
+        targets = Batches(load_recipe("edge-demo", overrides), data, [], False)[0].targets
+        assert np.mean([target.labels.item() for target in targets]) == pytest.approx(expected, abs=0.08)
+
+
+def test_a_generated_partner_is_aligned_and_keeps_its_rejections(data, tmp_path):
+    sample = data.samples[0]
+    write_image(tmp_path / "big.png", (read_sample(sample) // 2).repeat(2, 0).repeat(2, 1))
+    rejected = Ignored(sample.boxes * 2, sample.labels, np.zeros(len(sample.labels), bool))
+    made = Sample(
+        tmp_path / "big.png", None, sample.boxes[:0], sample.labels[:0], rejected, source=data.key(sample)
+    )
+    recipe = load_recipe("edge-demo", ["train.batch=2", "crops.colour=0", "crops.on_object=1"])
+    batch = Batches(recipe, replace(data, samples=(sample,)), [replace(data, samples=(made,))], False)[0]
+    assert (batch.images[0] / 2 - batch.images[1]).abs().mean() < 2
+    source, partner = batch.targets
+    assert len(partner.boxes) == 0 < len(source.boxes)
+    assert torch.cdist(source.boxes, partner.ignored).min(1).values.max() < 0.1
+
+
+def test_real_target_images_are_refused_as_pseudo_data(data, scenes_root):
+    with pytest.raises(UserError, match="was not generated from"):
+        Batches(load_recipe("edge-demo"), data, [open_dataset(scenes_root / "night-sunny", "test")], False)
