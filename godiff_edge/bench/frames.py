@@ -1,0 +1,37 @@
+"""Finding image files, and preparing frames on the cores that the detector leaves idle."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from godiff_edge.data.finder import names_in
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+WORKERS = min(CORES, 8)
+
+
+def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file that is not hidden, in order of name. Links are followed, unless they lead in a circle."""
+    real = folder.resolve()
+    if real not in above:
+        for name in names_in(folder):
+            path = folder / name
+            yield from files_under(path, above | {real}) if path.is_dir() else [path]
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on threads, in order. Unlike `Executor.map`, it stays only a few items ahead of its caller."""
+    with ThreadPoolExecutor(WORKERS) as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * WORKERS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
