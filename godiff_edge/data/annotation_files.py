@@ -14,6 +14,7 @@ from godiff_edge.data.records import Problem
 from godiff_edge.errors import UserError
 
 MAX_BYTES = 4 << 30  # BDD100K's largest file has 1.4 GiB.
+MAX_XML_BYTES = 1 << 30
 MAX_BYTES_PER_IMAGE = 64 << 20
 
 
@@ -26,6 +27,8 @@ class BrokenFile(UserError):
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    if not path.is_file():
+        raise BrokenFile(path, "the label file is missing.")
     if path.stat().st_size > limit:
         raise BrokenFile(path, f"the file is larger than {limit >> 20:,} MiB, the limit for its kind.")
     return path.read_bytes()
@@ -97,6 +100,10 @@ def xml_lines(path: Path, *tags: str) -> list[int]:
     )
     parser.Parse(path.read_bytes(), True)
     return lines
+
+
+def is_true(text: str | None) -> bool:
+    return text is not None and text.strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def _not_utf8(path: Path, error: UnicodeDecodeError | None = None) -> BrokenFile:

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,16 @@ from godiff_edge.data.annotation_files import BrokenFile, json_lines, read_json
 from godiff_edge.data.collector import CROWD, DIFFICULT, OBJECT, Collector, Objects, bounds
 from godiff_edge.data.finder import ImageFinder, descend
 from godiff_edge.data.images import image_size
+from godiff_edge.data.naming import weather_of_attributes
 from godiff_edge.data.records import ANY_CLASS, Dataset, Sample
+from godiff_edge.data.source import Source, head, image_folders, with_suffix
 from godiff_edge.files import atomic
 
 Id = int | float | str
+
+_LOOKS_LIKE_COCO = rb'(?s)\{(?=.*"(images|annotations|categories)"\s*:\s*\[)(?=.*"(file_name|category_id|categories)")(?!.*"box2d")'
+_USUAL_NAMES = r"(?i)(_?annotations(\.coco)?|instances_\w+)\.json"
+_OTHER_TASKS = r"captions_|person_keypoints_|panoptic_|stuff_|image_info_"  # They come with COCO itself.
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -26,6 +34,9 @@ class _Image(msgspec.Struct, gc=False):
     width: float | None = None
     height: float | None = None
     source: Any = None
+    weather: Any = None
+    timeofday: Any = None
+    attributes: Any = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -41,7 +52,7 @@ class _Annotation(msgspec.Struct, gc=False):
 
 
 class _Category(msgspec.Struct):
-    id: int | str
+    id: Id
     name: str | int
     supercategory: Any = None
 
@@ -49,12 +60,23 @@ class _Category(msgspec.Struct):
 class _File(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
-    annotations: list[_Annotation] = []
+    annotations: list[_Annotation]
     info: Any = None
 
 
 class _Entries(msgspec.Struct):
     annotations: list[msgspec.Raw]
+
+
+def sources(folder: Path, names: list[str]) -> Iterator[Source]:
+    for name in with_suffix(names, ".json"):
+        if re.match(_OTHER_TASKS, name) and len(names) > 1:
+            continue
+        start = head(folder / name)
+        # A damaged file must be reported, not passed over, so its usual names count as well.
+        usual_name = re.fullmatch(_USUAL_NAMES, name) and not re.search(rb'"(box2d|timeofday)"', start)
+        if usual_name or re.match(_LOOKS_LIKE_COCO, start):
+            yield Source("coco", folder / name, partial(read_coco, folder / name))
 
 
 def read_coco(path: Path) -> Dataset:
@@ -64,6 +86,8 @@ def read_coco(path: Path) -> Dataset:
     for image in file.images:
         frame = collector.add_frame(finder, image.file_name, path, (image.width, image.height))
         frame.source = image.source if isinstance(image.source, str) else None
+        if image.weather or image.timeofday or image.attributes:
+            frame.weather = _weather(image)
     frame_of = _by_id(path, "images", [image.id for image in file.images], range(len(file.images)))
     names = [str(category.name).strip() for category in file.categories]
     name_of = _by_id(path, "categories", [category.id for category in file.categories], names)
@@ -107,15 +131,21 @@ def _image_folders(path: Path) -> list[Path]:
     subsets = ["".join(words[start:]) for start in range(len(words))] + [words[0].strip("_.-")]
     inside = [*([subset] for subset in subsets), *(["images", subset] for subset in subsets)]
     inside += [[], ["images"], ["data"], ["JPEGImages"], ["img"], ["imgs"]]
-    return [descend(base, *steps) for base in (path.parent, path.parent.parent) for steps in inside]
+    return [
+        descend(base, *steps) for base in (path.parent, path.parent.parent) for steps in inside
+    ] + image_folders(path.parent)
+
+
+def _weather(image: _Image) -> str | None:
+    nested = image.attributes if isinstance(image.attributes, dict) else {}
+    tags = image.weather or nested.get("weather"), image.timeofday or nested.get("timeofday")
+    return weather_of_attributes(*(tag if isinstance(tag, str) else None for tag in tags))
 
 
 def _by_id(path: Path, what: str, ids: list[Any], values: Any) -> dict[Id, Any]:
     found = dict(zip(ids, values, strict=True))
     if len(found) < len(ids):
-        twice = next(
-            id for id, value in zip(ids, values, strict=True) if found[id] != value or ids.count(id) > 1
-        )
+        twice = Counter(ids).most_common(1)[0][0]
         raise BrokenFile(path, f"two {what} have the id {twice!r}, so annotations can't tell them apart.")
     return {str(id): value for id, value in found.items()} | found
 
@@ -139,7 +169,7 @@ def _polygons_box(polygons: Any) -> tuple[float, ...]:
     return x1, y1, x2 - x1, y2 - y1
 
 
-def _class_ids(file: _File, names: list[str]) -> dict[str, int | str]:
+def _class_ids(file: _File, names: list[str]) -> dict[str, Any]:
     """Roboflow lists the project itself as a category, the parent of all the others. That is no class."""
     first = file.categories[0] if file.categories else None
     is_project = (

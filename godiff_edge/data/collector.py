@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from godiff_edge.data.finder import ImageFinder
+from godiff_edge.data.images import image_size
 from godiff_edge.data.records import ANY_CLASS, NOTHING_IGNORED, Dataset, Ignored, Problem, Sample
+from godiff_edge.errors import UserError
 
 OBJECT, DIFFICULT, CROWD = range(3)
 _SLACK = 1.01  # Pixels. Tools disagree on whether counting starts at 0 or at 1.
@@ -74,6 +76,15 @@ class Collector:
         objects.masks.append(mask)
         objects.places.append(place)
 
+    def measure(self, frame: Frame) -> tuple[int, int] | None:
+        """Take a frame's size from its image."""
+        if not frame.fault:
+            try:
+                frame.size = image_size(frame.path)
+            except UserError as error:
+                self.reject(frame, Problem.from_error(frame.path, error))
+        return frame.size
+
     def reject(self, frame: Frame, problem: Problem) -> None:
         """Mark a frame as unusable. It stays in the set, so that nothing is scored without it."""
         self.problems.append(problem)
@@ -130,6 +141,7 @@ class Collector:
         listed = self.objects.boxes
         stated = np.fromiter(chain.from_iterable(listed), np.float64) if isinstance(listed, list) else listed
         stated = stated.reshape(-1, 4)
+        self._measure_suspects(frames, stated)
         sizes = np.array([frame.size or (1 << 31, 1 << 31) for frame in self.frames], np.float32).reshape(
             -1, 2
         )
@@ -147,6 +159,23 @@ class Collector:
             message = f"the box ({x1:g}, {y1:g}, {x2:g}, {y2:g}) in {frame.path.name} {verdict}."
             self.problems.append(self.problem_at(frame.file, self.objects.places[row], message))
         return boxes, usable
+
+    def _measure_suspects(self, frames: NDArray[np.int64], boxes: NDArray[np.float64]) -> None:
+        """Opening every image for a size that the labels don't state is slow. The first one's shows which to."""
+        unsized = np.array([not frame.size and not frame.fault for frame in self.frames], np.bool_)
+        usual = next(
+            filter(None, (self.measure(self.frames[index]) for index in np.flatnonzero(unsized))), None
+        )
+        if usual is None:
+            return
+        for row in np.flatnonzero(unsized[frames] & (boxes[:, 2:] > np.add(usual, _SLACK)).any(axis=1)):
+            frame = self.frames[frames[row]]
+            size = frame.size or self.measure(frame)
+            if size and not frame.fault and (boxes[row, :2] >= size).any():
+                message = (
+                    f"a box lies outside {frame.path.name}, which is {size[0]}x{size[1]}. Was it resized?"
+                )
+                self.reject(frame, self.problem_at(frame.file, self.objects.places[row], message))
 
     def _by_frame(
         self, frames: NDArray[np.int64], chosen: NDArray[np.bool_]

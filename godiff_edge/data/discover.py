@@ -1,43 +1,216 @@
 """Which data sets a path holds, and which of them a command means."""
 
-from dataclasses import replace
+import gc
+import logging
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from godiff_edge.data.coco import read_coco
+from godiff_edge.data import cityscapes, coco, cvat, kitti, scalabel, voc, yolo
+from godiff_edge.data.finder import is_image, names_in, walk
+from godiff_edge.data.naming import SOURCE_DOMAIN, describe, split_of, weather_of
+from godiff_edge.data.protocol import domains_by_attributes
 from godiff_edge.data.records import Dataset
+from godiff_edge.data.source import Source
 from godiff_edge.errors import UserError
 
-_SPLITS = {"train": ("train", None), "val": ("val", "test", None), "test": ("test", "val", None)}
+logger = logging.getLogger(__name__)
+
+_FORMATS = (coco, voc, yolo, scalabel, cityscapes, kitti, cvat)
+_IMAGE_FOLDER = re.compile(r"images?(_2)?|imgs?|jpegimages|leftimg8bit|(train|val)20\d\d", re.IGNORECASE)
+# The splits that may serve a role, best first. No role borrows another's split while there is a choice.
+_SPLITS_OF_ROLE = {"train": ("train", "trainval", None), "val": ("val", None), "test": ("test", "val", None)}
 
 
-def find_datasets(path: Path) -> list[Dataset]:
-    """Every set and split under `path`."""
-    path = Path(path).absolute()
-    files = [path] if path.is_file() else sorted(path.rglob("annotations.json"))
+@dataclass(frozen=True)
+class Found:
+    """A set that a search has named, and that is read only if it is needed."""
+
+    source: Source
+    name: str
+    domain: str
+    split: str | None
+    weather: str | None
+
+    def read(self) -> Dataset:
+        collecting = gc.isenabled()
+        gc.disable()  # A million new objects without cycles would be searched for them over and over.
+        try:
+            return replace(self.source.read(), name=self.name, split=self.split, weather=self.weather)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+def find_datasets(path: Path | str) -> list[Dataset]:
+    """Every set and split under `path`, as its files have it, with its problems."""
+    return [found.read() for found in search(path)]
+
+
+def open_dataset(path: Path | str, role: str) -> Dataset:
+    """The one set that `path` means for "train", "val" or "test". Of several weathers, the sunny day."""
+    found = search(path)
+    sunny = [entry for entry in found if entry.domain == SOURCE_DOMAIN]
+    if len(found) > 1 and sunny and not any(entry.split in _SPLITS_OF_ROLE[role] for entry in sunny):
+        raise UserError(how_to_choose(found, path))
+    dataset = _choose(sunny or found, role, path)
+    domains = domains_by_attributes(dataset)
+    if len(found) > 1 or len(domains) > 1:
+        logger.info("Using %s of %s.", domains.get(SOURCE_DOMAIN, dataset).name, path)
+    return _usable(domains.get(SOURCE_DOMAIN, dataset), path, may_skip=role == "train")
+
+
+def open_domains(root: Path | str) -> dict[str, Dataset]:
+    """Per weather domain, the split to score: test, else val, else the only one."""
+    found = search(root)
+    domains: dict[str, Dataset] = {}
+    origins: dict[str | Path, Found] = {}  # Of each domain and each image.
+    for name in dict.fromkeys(entry.domain for entry in found):
+        candidates = [entry for entry in found if entry.domain == name]
+        dataset = _choose(candidates, "test", root)
+        entry = next(entry for entry in candidates if entry.name == dataset.name)
+        parts = domains_by_attributes(replace(dataset, name=name))
+        for key in [*parts, *(sample.path for sample in dataset.samples[:1])]:
+            if origins.setdefault(key, entry) is not entry:
+                raise UserError(how_to_choose([origins[key], entry], root))
+        domains |= {domain: _usable(part, root, may_skip=False) for domain, part in parts.items()}
+    for name in names_in(Path(root)):
+        folder = Path(os.path.abspath(Path(root) / name))  # noqa: PTH100
+        if folder.is_dir() and weather_of([name]) not in (None, *domains):
+            if not any(entry.source.path.is_relative_to(folder) for entry in found):
+                logger.warning("%s holds no annotations that can be read, so it is not scored.", folder)
+    return domains
+
+
+def search(path: Path | str) -> list[Found]:
+    """Recognise and name the sets under `path`, from file names and the first bytes of a few files."""
+    root = Path(os.path.abspath(path))  # noqa: PTH100 (A link keeps its own name, which may be a weather.)
+    if not root.exists():
+        raise UserError(f"{path} does not exist.")
+    sources = _sources_of_file(root) if root.is_file() else _sources_under(root) or _sources_of_images(root)
+    if not sources:
+        raise UserError(
+            f"{path} holds no annotations in a known format (COCO, Pascal VOC, YOLO, BDD100K, Cityscapes, "
+            "KITTI or CVAT). Point at a data set's folder, unpacked, or at its annotation file."
+        )
     found = []
-    for file in files:
-        if any(step.startswith(".") for step in file.relative_to(path).parts):
+    for source in sources:
+        domain, split, weather = describe(source.path, root.parent if root.is_file() else root)
+        if source.named_by and not weather:
+            domain = describe(source.named_by.parent, root.parent if root.is_file() else root)[0]
+        split = source.split or split
+        found.append(Found(source, f"{domain}/{split}" if split else domain, domain, split, weather))
+    uses = Counter(entry.name for entry in found)
+    return [
+        replace(e, name=f"{e.name} ({e.source.format}, {os.path.relpath(e.source.path, root)})")
+        if uses[e.name] > 1
+        else e
+        for e in found
+    ]
+
+
+def how_to_choose(rivals: Sequence[Found], path: Path | str) -> str:
+    lines = []
+    for entry in rivals:
+        source = entry.source
+        shared = any(other is not entry and other.source.path.is_relative_to(source.path) for other in rivals)
+        handle = source.example if shared and source.example else source.path
+        lines.append(
+            f"\n  {shlex.quote(str(handle))}  ({', '.join(filter(None, [source.format, entry.split]))})"
+        )
+    return f"{path} holds more than one set that could be meant. Choose one by giving its path instead:{''.join(lines)}"
+
+
+def _sources_in(folder: Path, names: list[str]) -> list[Source]:
+    names = [name for name in names if not is_image(name)]
+    return [source for format in _FORMATS for source in format.sources(folder, names)]
+
+
+def _sources_under(root: Path) -> list[Source]:
+    sources = [source for folder, names in walk(root) for source in _sources_in(folder, names)]
+    # A folder of labels that data.yaml or a split's list draws on is not a further set.
+    claims = {
+        (source.format, claim)
+        for source in sources
+        for claim in source.claims
+        if source.split or claim != source.path
+    }
+    return [
+        source
+        for source in sources
+        if source.split
+        or not any((source.format, path) in claims for path in (source.path, *source.path.parents))
+    ]
+
+
+def _sources_of_file(path: Path) -> list[Source]:
+    if yolo.is_class_list(path.name):
+        return [source for source in _sources_under(path.parent) if source.format == "yolo"]
+    sources = _sources_in(path.parent, [path.name])
+    if not sources and path.suffix.lower() == ".json":  # Reading it will say what it lacks.
+        return [Source("coco", path, partial(coco.read_coco, path))]
+    return sources
+
+
+def _sources_of_images(folder: Path) -> list[Source]:
+    """People also point at the images, as in `images/val`. Their labels are then further up."""
+    top = next((step for step in (folder, *folder.parents[:2]) if _IMAGE_FOLDER.fullmatch(step.name)), None)
+    sources, split = [], split_of(folder.name)
+    for source in _sources_under(top.parent) if top else ():
+        if split and top and (source.split or describe(source.path, top.parent)[1]) not in (split, None):
             continue
-        split = file.parent.name if file.parent.name in _SPLITS else None
-        domain = file.parent.parent.name if split else file.parent.name
-        name = f"{domain}/{split}" if split else domain
-        found.append(replace(read_coco(file), name=name, split=split, weather=domain))
-    if not found:
-        raise UserError(f"{path} holds no data set.")
-    return found
+        dataset = source.read()
+        if dataset.image_root and dataset.image_root.is_relative_to(folder):
+            sources.append(replace(source, read=partial(replace, dataset)))
+    return sources
 
 
-def open_dataset(path: Path, role: str) -> Dataset:
-    """The one set that `path` means for "train", "val" or "test"."""
-    return _choose(find_datasets(path), role)
+def _choose(found: list[Found], role: str, path: Path | str) -> Dataset:
+    if len(found) == 1:
+        return found[0].read()
+    if len({entry.domain for entry in found}) > 1:
+        raise UserError(how_to_choose(found, path))
+    for split in _SPLITS_OF_ROLE[role]:
+        fitting = [entry for entry in found if entry.split == split]
+        # A set in another format and without splits may well be the same images over again.
+        formats = {entry.source.format for entry in fitting}
+        fitting += [e for e in found if fitting and e.split is None and e.source.format not in formats]
+        if len(fitting) > 1:
+            raise UserError(how_to_choose(fitting, path))
+        if fitting:
+            dataset = fitting[0].read()
+            withheld = split == "test" and not any(len(s.boxes) or s.fault for s in dataset.samples)
+            if not (withheld and any(entry.split == "val" for entry in found)):
+                return dataset
+            logger.info(
+                "%s has no objects, as when a benchmark withholds them, so val is scored.", dataset.name
+            )
+    raise UserError(how_to_choose(found, path))
 
 
-def open_domains(root: Path) -> dict[str, Dataset]:
-    """The split to score of each weather domain."""
-    found = find_datasets(root)
-    domains = dict.fromkeys(dataset.domain for dataset in found)
-    return {domain: _choose([d for d in found if d.domain == domain], "test") for domain in domains}
-
-
-def _choose(found: list[Dataset], role: str) -> Dataset:
-    return next((d for split in _SPLITS[role] for d in found if d.split == split), found[0])
+def _usable(dataset: Dataset, path: Path | str, may_skip: bool) -> Dataset:
+    """Training goes on without the frames that can't be used. A score without them would be another set's."""
+    faults = [sample.fault for sample in dataset.samples if sample.fault]
+    advice = f"`godiff-edge data {shlex.quote(str(path))}` lists every problem."
+    if not dataset.samples:
+        raise UserError(f"{dataset.name} in {path} lists no images.")
+    if faults:
+        message = f"{len(faults):,} of the {len(dataset.samples):,} images of {dataset.name} can't be used"
+        if not may_skip or len(faults) == len(dataset.samples):
+            raise UserError(f"{message}. The first: {faults[0]}\n{advice}")
+        logger.warning("%s, and are skipped. The first: %s\n%s", message, faults[0], advice)
+        return replace(dataset, samples=tuple(sample for sample in dataset.samples if not sample.fault))
+    if dataset.problems:
+        logger.warning(
+            "%s has %d problem(s). The first: %s\n%s",
+            dataset.name,
+            len(dataset.problems),
+            dataset.problems[0],
+            advice,
+        )
+    return dataset

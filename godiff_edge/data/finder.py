@@ -2,10 +2,15 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from godiff_edge.data.images import IMAGE_SUFFIXES
+from godiff_edge.errors import UserError
+
+MAX_DEPTH = 32
+_SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "System Volume Information", "$RECYCLE.BIN")
 
 
 def fold(name: str) -> str:
@@ -24,15 +29,33 @@ def stem(name: str) -> str:
 def names_in(folder: Path) -> list[str]:
     """What a folder holds, less hidden entries such as macOS's `._` twins. Nothing if it isn't a folder."""
     try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith(".") and name != "__MACOSX")  # noqa: PTH208
-    except (FileNotFoundError, NotADirectoryError):
+        return sorted(
+            name for name in os.listdir(folder) if not name.startswith(".") and name not in _SYSTEM_FOLDERS
+        )
+    except (OSError, ValueError):  # The last is for a name with a zero byte.
         return []
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder under `root` with its `names_in`. Links are followed, but not round in a circle."""
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(root, ())]
+    while pending:
+        folder, above = pending.pop()
+        if (real := folder.resolve()) in above:
+            continue
+        if len(above) > MAX_DEPTH:
+            raise UserError(f"{root} has folders more than {MAX_DEPTH} deep, the limit for a data set.")
+        names = names_in(folder)
+        yield folder, names
+        with os.scandir(folder) as entries:
+            folders = {entry.name for entry in entries if entry.is_dir()}
+        pending += [(folder / name, (*above, real)) for name in reversed(names) if name in folders]
 
 
 def descend(folder: Path, *steps: str) -> Path:
     """`folder / step / ...`, with each step spelled as it is on disk."""
     for step in steps:
-        if not os.path.lexists(folder / step):
+        if step and not os.path.lexists(folder / step):
             step = next((name for name in names_in(folder) if fold(name) == fold(step)), step)
         folder = folder.parent if step == ".." else folder / step
     return folder
@@ -42,9 +65,11 @@ class ImageFinder:
     """Looks for images in some folders, in their order, listing each folder once."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
-        self._folders = list(dict.fromkeys(folders))
-        self._places: dict[str, list[Path]] = {}
-        self._listings: dict[Path, dict[str, str]] = {}
+        folders = list(dict.fromkeys(folders))
+        self._folders = [folder for folder in folders if os.path.isdir(folder)] or folders[:1]  # noqa: PTH112
+        self._places: dict[str, list[Path]] = {}  # For the folder part of a name.
+        self._entries = cache(lambda folder: _by_spelling(names_in(folder), fold, str))
+        self._images = cache(_images_in)
 
     def find(self, name: str) -> Path | None:
         """`name` may lack its suffix, have backslashes, or be a path on the machine that labelled it."""
@@ -52,29 +77,44 @@ class ImageFinder:
         if parent not in self._places:
             self._places[parent] = self._places_for(parent)
         for place in self._places[parent]:
-            listing = self._listing(place)
-            if found := listing.get(name) or listing.get(fold(name)):
+            images = self._images(place)
+            if found := images.get(name) or images.get(fold(name)):
+                self._places[parent] = [place]  # So that a namesake elsewhere never replaces a missing image.
                 return place / found
         return None
 
     def expected(self, name: str) -> Path:
         """Where an image that was not found should have been."""
-        return next((f for f in self._folders if self._listing(f)), self._folders[0]) / name.replace(
-            "\\", "/"
-        )
+        parent, _, name = name.replace("\\", "/").rpartition("/")
+        return next(filter(self._images, self._places.get(parent, ())), self._folders[0] / parent) / name
 
     def _places_for(self, parent: str) -> list[Path]:
-        steps = [step for step in parent.split("/") if step not in ("", ".")]
-        tails = [steps[start:] for start in range(len(steps) + 1)]
-        places = [descend(folder, *tail) for tail in tails for folder in self._folders]
-        if Path(parent).is_absolute():
-            places.insert(0, Path(parent))
-        return [place for place in dict.fromkeys(places) if place.is_dir()]
+        steps = [step for step in parent.split("/") if step not in ("", ".")][-MAX_DEPTH:]
+        places = [Path(parent)] if Path(parent).is_absolute() else []
+        for start in range(len(steps) + 1):
+            places += filter(None, (self._follow(folder, steps[start:]) for folder in self._folders))
+        return places
 
-    def _listing(self, folder: Path) -> dict[str, str]:
-        if folder not in self._listings:
-            names = [name for name in names_in(folder) if is_image(name)]
-            listing = self._listings[folder] = {}
-            for spell in (lambda name: fold(stem(name)), stem, fold, str):  # The more exact, the later.
-                listing.update(zip(map(spell, names), names, strict=True))
-        return self._listings[folder]
+    def _follow(self, folder: Path, steps: list[str]) -> Path | None:
+        for step in steps:
+            entries = self._entries(folder)
+            if step == "..":
+                folder = folder.parent
+            elif name := entries.get(step) or entries.get(fold(step)):
+                folder /= name
+            elif step.startswith(".") and os.path.isdir(folder / step):  # noqa: PTH112
+                folder /= step
+            else:
+                return None
+        return folder
+
+
+def _images_in(folder: Path) -> dict[str, str]:
+    return _by_spelling(
+        list(filter(is_image, names_in(folder))), lambda name: fold(stem(name)), stem, fold, str
+    )
+
+
+def _by_spelling(names: list[str], *spellings: Callable[[str], str]) -> dict[str, str]:
+    """Each name under each of its spellings. The later, more exact spelling wins."""
+    return {spell(name): name for spell in spellings for name in names}

@@ -16,12 +16,12 @@ from godiff_edge.errors import UserError
 from godiff_edge.files import atomic
 
 IMAGE_SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif"]
+    [".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"]
 )
 MAX_PIXELS = 80_000_000  # An 8K frame has 33 million.
 
 # Pillow knows others too, and opens some of them by starting a program.
-_FORMATS = [name for name in ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM"]]
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 
 
 def read_image(path: Path | str) -> Image:
@@ -41,7 +41,14 @@ def read_sample(sample: Sample) -> Image:
 
 
 def size_mismatch(sample: Sample, size: tuple[int, int]) -> str | None:
-    if sample.size is None or tuple(sample.size) == size:
+    if sample.size is None:
+        outside = (sample.boxes[:, :2] >= size).any()
+        return (
+            f"a box lies outside the image, which is {size[0]}x{size[1]}. Was it resized?"
+            if outside
+            else None
+        )
+    if tuple(sample.size) == size:
         return None
     message = f"the image is {size[0]}x{size[1]}, but its labels are for {sample.size[0]}x{sample.size[1]}."
     if tuple(sample.size) == size[::-1]:
@@ -52,7 +59,16 @@ def size_mismatch(sample: Sample, size: tuple[int, int]) -> str | None:
 def image_size(path: Path) -> tuple[int, int]:
     """The upright width and height, without decoding the pixels."""
     with _opened(path) as picture:
-        return picture.size[::-1] if _orientation(picture) in (5, 6, 7, 8) else picture.size
+        return _upright_size(picture)
+
+
+def verify_image(path: Path) -> tuple[int, int]:
+    """The upright size of a file that decodes to its end."""
+    with _opened(path) as picture:
+        size = _upright_size(picture)
+        picture.draft(None, (1, 1))  # A JPEG is then read in full, but made at an eighth of its size.
+        picture.load()
+        return size
 
 
 def check_image(array: Any) -> Image:
@@ -99,7 +115,14 @@ def _check_pixels(name: str, width: int, height: int) -> None:
         )
 
 
+def _upright_size(picture: PIL.Image.Image) -> tuple[int, int]:
+    return picture.size[::-1] if _orientation(picture) in (5, 6, 7, 8) else picture.size
+
+
 def _orientation(picture: PIL.Image.Image) -> int:
+    # Pillow turns a TIFF itself, and would decode a whole PNG in search of EXIF after the pixels.
+    if picture.format == "TIFF" or (picture.format == "PNG" and "exif" not in picture.info):
+        return 1
     return picture.getexif().get(ExifTags.Base.Orientation, 1)
 
 

@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 from godiff_edge.errors import UserError
 
 
+def encode_patch(patch: NDArray[np.bool_], left: int, top: int, width: int, height: int) -> dict[str, Any]:
+    """The COCO RLE of a frame that is empty but for `patch`, without making the frame."""
+    columns = np.pad(patch[: max(0, height - top), : max(0, width - left)].T, ((0, 0), (1, 1)))
+    x, y = np.nonzero(columns[:, 1:] != columns[:, :-1])
+    changes = (x + left) * height + y + top  # COCO counts down each column in turn.
+    return {"size": [height, width], "counts": np.diff(changes, prepend=0, append=width * height).tolist()}
+
+
 def rasterise(mask: Any, width: int, height: int) -> NDArray[np.uint8]:
     """COCO polygons or an RLE as [height, width] of 0 and 1, by COCO's own rule. None is an empty mask."""
     from faster_coco_eval.core import mask as rle  # Slow to import, and most jobs have no masks.

@@ -55,6 +55,11 @@ class Problem:
     message: str
     line: int | None = None
 
+    @classmethod
+    def from_error(cls, file: Path, error: Exception) -> "Problem":
+        """From an error whose message starts with the file's name."""
+        return cls(file, str(error).removeprefix(str(file)).lstrip(": "))
+
     def __str__(self) -> str:
         return f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}"
 
