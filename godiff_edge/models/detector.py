@@ -16,6 +16,8 @@ class Target:
     labels: Tensor  # int64 [n]
     ignored: Tensor  # float32 [m, 4]: no loss may treat these regions as background.
     masks: Tensor | None = None  # uint8 [n, H, W], for a detector that predicts masks.
+    mixed: Tensor | None = None  # uint8 [H, W, 3], for OA-Loss: the image after OA-Mix.
+    mixed_regions: Tensor | None = None  # float32 [k, 4]: the rectangles that OA-Mix drew in it.
 
     def to(self, device: torch.device) -> "Target":
         values = (getattr(self, field.name) for field in fields(self))

@@ -15,11 +15,13 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 from godiff_edge.models.backbone import create_backbone
 from godiff_edge.models.detector import Detector, Target
 from godiff_edge.models.rcnn_fixed import FixedShapeRCNN
-from godiff_edge.models.rcnn_losses import mask_loss, proposal_losses, region_losses, sample_regions
+from godiff_edge.models.rcnn_losses import Regions, mask_loss, proposal_losses, region_losses, sample_regions
+from godiff_edge.models.rcnn_oaloss import OALoss, background_boxes
 from godiff_edge.models.rcnn_pooling import (
     POOLED_LEVELS,
     SAMPLES,
     STRIDES,
+    Shapes,
     as_table,
     pool_for_training,
     shapes_of,
@@ -41,25 +43,64 @@ class RCNN(Detector):
         self.neck = FeaturePyramidNetwork(self.backbone.channels, spec.neck_channels, LastLevelMaxPool())
         self.rpn = _proposal_network(spec)
         self.heads = _region_heads(spec, classes, self.predicts_masks)
+        self.oa_loss = OALoss(spec.oa_loss, spec.head_channels) if spec.oa_loss else None
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         return list(self.neck(OrderedDict(zip(_LEVEL_NAMES, self.backbone(images), strict=False))).values())
 
     def forward(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
-        maps = self.pyramid(images)
+        maps, size = self.pyramid(images), (images.shape[2], images.shape[1])
         shapes, table = shapes_of(maps), as_table(maps).float()
         anchors = self.rpn.anchor_generator.per_level(shapes, images.device)
+        # Only OA-Loss has a gradient at every anchor.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.oa_loss is not None):
+            objectness, deltas = self.rpn.head(maps)
         with torch.no_grad():
             propose = Proposals(self.rpn.pre_nms_top_n(), self.rpn.post_nms_top_n(), native=True)
-            proposals, counts = propose(*self.rpn.head(maps), anchors, (images.shape[2], images.shape[1]))
+            proposals, counts = propose(objectness, deltas, anchors, size)
         losses = proposal_losses(self.rpn, table, shapes, torch.cat(anchors), targets)
         real = [boxes[:count] for boxes, count in zip(proposals, counts.tolist(), strict=True)]
         regions = sample_regions(self.heads, real, targets)
-        features = self.heads.box_head(pool_for_training(table, shapes, regions.boxes, _BOX_SIDE))
+        features = self._describe(table, shapes, regions.boxes)
         losses |= region_losses(self.heads, *self.heads.box_predictor(features), regions, targets)
         if self.predicts_masks:
             losses["mask"] = mask_loss(self.heads, table, shapes, regions, targets)
+        if self.oa_loss is not None:
+            losses |= self._compare_views(table, objectness, features, regions, targets)
         return losses
+
+    def _describe(self, table: Tensor, shapes: Shapes, boxes: list[Tensor]) -> Tensor:
+        return self.heads.box_head(pool_for_training(table, shapes, boxes, _BOX_SIDE))
+
+    def _compare_views(
+        self,
+        table: Tensor,
+        objectness: list[Tensor],
+        features: Tensor,
+        regions: Regions,
+        targets: list[Target],
+    ) -> dict[str, Tensor]:
+        """OA-Loss, given what the clean images led to. The mixed ones reuse their RoIs."""
+        assert self.oa_loss is not None
+        images = torch.stack([target.mixed for target in targets if target.mixed is not None])
+        maps = self.pyramid(images)
+        shapes, mixed_table = shapes_of(maps), as_table(maps).float()
+        extras = background_boxes(targets, (images.shape[2], images.shape[1]))
+        views = [
+            torch.cat([sampled, self._describe(rows, shapes, extras)])
+            for rows, sampled in (
+                (table, features),
+                (mixed_table, self._describe(mixed_table, shapes, regions.boxes)),
+            )
+        ]
+        labels = torch.cat(regions.labels)
+        return self.oa_loss(
+            [torch.cat([level.flatten() for level in view]) for view in (objectness, self.rpn.head(maps)[0])],
+            len(targets) * self.rpn.fg_bg_sampler.batch_size_per_image,
+            [self.heads.box_predictor(view[: len(labels)])[0] for view in views],
+            views,
+            torch.cat([labels, labels.new_zeros(sum(map(len, extras)))]),
+        )
 
     def detect(self, images: Tensor) -> dict[str, Tensor]:
         maps = OrderedDict(zip(_LEVEL_NAMES, self.pyramid(images), strict=True))

@@ -25,6 +25,13 @@ class EdgeSpec(CommonSpec):
     nms_iou: float = Field(0.5, gt=0, lt=1)
 
 
+class OALossSpec(Settings):
+    class_weight: float = Field(10, ge=0)  # Of the divergence between the two views' RoI classes.
+    objectness_weight: float = Field(0.1, ge=0)  # The same for their anchors.
+    contrast_weight: float = Field(0.01, ge=0)
+    temperature: float = Field(0.06, gt=0)
+
+
 class RCNNSpec(CommonSpec):
     family: Literal["faster-rcnn", "mask-rcnn"]
     backbone: str = "resnet50.a1_in1k"  # Any timm model with features at strides 4 to 32.
@@ -34,6 +41,7 @@ class RCNNSpec(CommonSpec):
     rois_per_image: int = Field(512, ge=8, le=2048)  # Sampled in training.
     proposals: int = Field(300, ge=1, le=1500)  # Classified at inference.
     nms_iou: float = Field(0.5, gt=0, lt=1)
+    oa_loss: OALossSpec | None = None  # Here, since it adds a small head. Nothing of it is exported.
 
 
 class TransformerSpec(CommonSpec):

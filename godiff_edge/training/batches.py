@@ -16,6 +16,7 @@ from godiff_edge.errors import UserError
 from godiff_edge.models.detector import Target
 from godiff_edge.training.colour import jitter
 from godiff_edge.training.crops import Crop, Placement, cut, place
+from godiff_edge.training.oamix import oamix
 from godiff_edge.training.recipe import TrainRecipe
 from godiff_edge.weather.camera import log_uniform
 from godiff_edge.weather.render import render
@@ -66,7 +67,20 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
                         f"{failures} training images in a row could not be read. The last: {error}"
                     )
         views = [view for half in zip(*groups, strict=True) for view in half]
-        return _collate(views, self.canvas, skipped)
+        return self._mixed(_collate(views, self.canvas, skipped), [crop for _, crop in views], rng)
+
+    def _mixed(self, batch: Batch, crops: Sequence[Crop], rng: np.random.Generator) -> Batch:
+        if self.recipe.oamix is None:
+            return batch
+        images, targets = batch.images.clone(), []
+        for canvas, crop, target in zip(images, crops, batch.targets, strict=True):
+            # An ignored object must not be warped out of its region either.
+            image, regions = oamix(
+                crop.image, np.concatenate([crop.boxes, crop.ignored]), self.recipe.oamix, rng
+            )
+            canvas[: image.shape[0], : image.shape[1]] = torch.from_numpy(image)
+            targets.append(replace(target, mixed=canvas, mixed_regions=torch.from_numpy(regions)))
+        return replace(batch, targets=targets) if self.recipe.has_oa_loss else replace(batch, images=images)
 
     def _draw(self, rng: np.random.Generator) -> list[tuple[Path, Crop]]:
         """One crop, or a crop and its partner."""

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from godiff_edge.models.specs import ModelSpec, Side
+from godiff_edge.models.specs import ModelSpec, RCNNSpec, Side
 from godiff_edge.settings import Settings, load_settings
 from godiff_edge.weather.names import WEATHERS, Weather
 
@@ -57,6 +57,13 @@ class Csn(Settings):
     covariance: Literal["correlation", "gram"] = "correlation"  # `gram` is the paper's literal form.
 
 
+class OAMix(Settings):
+    """With `model.oa_loss` it makes each image's second view. Without, it replaces the image."""
+
+    chains: int = Field(1, ge=1, le=8)  # OA-DG has 1 on the Diverse Weather Dataset and 3 on Cityscapes.
+    more_colour: bool = True  # Inversion, saturation, contrast, brightness, sharpness. Off on Cityscapes.
+
+
 class TrainRecipe(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     model: ModelSpec
@@ -64,10 +71,21 @@ class TrainRecipe(Settings):
     crops: Crops = Crops()
     pseudo: Pseudo | None = None
     csn: Csn | None = None
+    oamix: OAMix | None = None
 
     @property
     def paired(self) -> bool:
         return self.pseudo is not None and self.pseudo.paired
+
+    @property
+    def has_oa_loss(self) -> bool:
+        return isinstance(self.model, RCNNSpec) and self.model.oa_loss is not None
+
+    @model_validator(mode="after")
+    def _check_views(self) -> "TrainRecipe":
+        if self.has_oa_loss and self.oamix is None:
+            raise ValueError("model.oa_loss compares each image with its OA-Mix view. Add `oamix: {}`.")
+        return self
 
     @model_validator(mode="after")
     def _check_pairs(self) -> "TrainRecipe":
