@@ -58,12 +58,17 @@ def accuracy_figures(scores: Scores, bootstrap: Bootstrap, threshold: float) -> 
 
 
 def worst_frames(dataset: Dataset, scores: Scores, threshold: float) -> list[WorstFrame]:
-    """The frames with the most misses and false alarms at the working threshold."""
+    """The frames with the most misses and false alarms at the working threshold, each weighed by its size.
+
+    By count alone, a row of distant specks would always come before a missed car straight ahead.
+    """
     found, truth = scores.found, scores.truth
     hits, false_alarms = _acted_on(scores, threshold)
     missed = truth.is_object.copy()
     missed[scores.matched[hits]] = False
-    errors = np.bincount(np.concatenate([truth.frames[missed], found.frames[false_alarms]]))
+    wrong = np.concatenate([truth.boxes[missed], found.boxes[false_alarms]])
+    sizes = np.sqrt((wrong[:, 2:] - wrong[:, :2]).prod(axis=1))
+    errors = np.bincount(np.concatenate([truth.frames[missed], found.frames[false_alarms]]), sizes)
 
     def detections(flags: Flags) -> list[Mark]:
         return [

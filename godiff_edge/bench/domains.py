@@ -8,42 +8,42 @@ import numpy as np
 from godiff_edge.bench.frames import files_under
 from godiff_edge.bench.suite import Suite
 from godiff_edge.data.discover import open_domains
-from godiff_edge.data.finder import is_image
+from godiff_edge.data.finder import is_image, names_in
+from godiff_edge.data.naming import PAPER_DOMAINS, SOURCE_DOMAIN, weather_of
 from godiff_edge.data.records import Dataset, Sample
 from godiff_edge.errors import UserError, suggestion
 from godiff_edge.files import hash_value
-from godiff_edge.weather.names import WEATHERS
 
-CLEAR_DAY = "daytime-sunny"
 _LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml"}
 
 
 def open_scored_domains(root: Path, suite: Suite) -> dict[str, Dataset]:
-    """The suite's domains, or all that `root` has, the source first. Every listed frame must be usable."""
+    """The suite's domains, or else all that `root` has, the source first."""
+    weathers = {
+        weather: root / name
+        for name in names_in(root)
+        if (weather := weather_of([name])) and (root / name).is_dir()
+    }
     try:
         found = open_domains(root)
     except UserError:
-        if not (found := _unlabelled(root)):
+        if not (whole := _bare_images(root.resolve().name, root)):
             raise
+        found = {} if weathers else whole
+    for weather in weathers.keys() - found.keys():
+        found |= _bare_images(weather, weathers[weather])
+
     for name in [*suite.domains, *filter(None, [suite.source])]:
         require_domain(name, found, f"{root} lacks")
-    order = [suite.source, CLEAR_DAY, *WEATHERS]
-    usual = sorted(found, key=lambda name: order.index(name) if name in order else len(order))
-    domains = {name: found[name] for name in suite.domains or usual}
-    for name, dataset in domains.items():
-        count = len(dataset.samples)
-        if not count:
-            raise UserError(f"{name} in {root} has no frames.")
-        if (wanted := suite.domains.get(name)) and wanted != count:
+    order = [suite.source, *PAPER_DOMAINS]
+    usual = sorted(found, key=lambda name: (order.index(name) if name in order else len(order), name))
+    for name, wanted in suite.domains.items():
+        if wanted not in (None, count := len(found[name].samples)):
             raise UserError(
                 f"The suite is for {wanted:,} frames of {name}, and {root} has {count:,}. "
                 "Check the copy with 'godiff-edge data', or use a suite of your own."
             )
-        if faults := [sample.fault for sample in dataset.samples if sample.fault]:
-            raise UserError(
-                f"{len(faults):,} of the {count:,} frames of {name} cannot be scored. The first: {faults[0]}"
-            )
-    return domains
+    return {name: found[name] for name in suite.domains or usual}
 
 
 def require_domain(name: str, domains: Collection[str], lack: str) -> None:
@@ -55,27 +55,19 @@ def source_domain(trained_on: str | None, domains: Collection[str], suite: Suite
     """The domain that is no test of robustness for this model, if it is among those scored."""
     if suite.source or trained_on in domains:
         return suite.source or trained_on
-    # The training set's name says nothing of its weather, so the usual one is assumed.
-    return CLEAR_DAY if CLEAR_DAY in domains and trained_on not in WEATHERS else None
+    # Where the training set's name says nothing of its weather, the usual one is assumed.
+    return SOURCE_DOMAIN if SOURCE_DOMAIN in domains and not weather_of([trained_on or ""]) else None
 
 
 def data_hash(domain: str, dataset: Dataset) -> str:
     return hash_value([domain, dataset.fingerprint()])  # The name seeds the resamples.
 
 
-def _unlabelled(root: Path) -> dict[str, Dataset]:
-    """Bare images, a domain for each folder in `root`. Nothing where some file might be broken labels."""
-    files = list(files_under(root)) if root.is_dir() else [root] * root.is_file()
-    if any(file.suffix.lower() in _LABEL_SUFFIXES for file in files):
-        return {}
+def _bare_images(name: str, folder: Path) -> dict[str, Dataset]:
+    """A domain without labels; but nothing where some file might be labels that could not be read."""
+    files = files_under(folder) if folder.is_dir() else [folder] * folder.is_file()
     no_boxes, no_labels = np.zeros((0, 4), np.float32), np.zeros(0, np.int64)
-    groups: dict[Path, list[Sample]] = {}
-    for file in files:
-        if is_image(file.name):
-            steps = file.relative_to(root).parts
-            folder = root / steps[0] if len(steps) > 1 else root
-            groups.setdefault(folder, []).append(Sample(file, None, no_boxes, no_labels))
-    return {
-        folder.resolve().name: Dataset(folder.resolve().name, "images", (), tuple(samples), (folder,))
-        for folder, samples in groups.items()
-    }
+    samples = tuple(Sample(file, None, no_boxes, no_labels) for file in files if is_image(file.name))
+    if not samples or any(file.suffix.lower() in _LABEL_SUFFIXES for file in files):
+        return {}
+    return {name: Dataset(name, "images", (), samples, (folder,))}

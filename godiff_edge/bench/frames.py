@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from godiff_edge.data.finder import names_in
+from godiff_edge.data.finder import walk
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,13 +16,9 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 WORKERS = min(CORES, 8)
 
 
-def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file that is not hidden, in order of name. Links are followed, unless they lead in a circle."""
-    real = folder.resolve()
-    if real not in above:
-        for name in names_in(folder):
-            path = folder / name
-            yield from files_under(path, above | {real}) if path.is_dir() else [path]
+def files_under(root: Path) -> list[Path]:
+    """Every file that is not hidden: a folder's own in order of name, then its subfolders'."""
+    return [folder / name for folder, names in walk(root) for name in names if not (folder / name).is_dir()]
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

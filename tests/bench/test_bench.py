@@ -195,3 +195,11 @@ def test_scores_on_other_frames_are_not_paired(root, tmp_path):
     report = bench({"new": detector(), "earlier": tmp_path / "old"}, root, tmp_path / "new")
     assert (report.comparisons[0].domains, report.comparisons[0].mpc) == ({}, None)
     assert any("do not compare" in note for note in report.notes)
+
+
+def test_a_weather_without_labels_is_timed_beside_the_others(root, tmp_path):
+    shutil.copytree(root / "night-rainy", tmp_path / "root/night-rainy")
+    shutil.copytree(root / "night-rainy/images", tmp_path / "root/Snow")
+    model = only_model(tmp_path / "root", tmp_path / "out")
+    assert (model.domains["daytime-snowy"].frames, model.domains["daytime-snowy"].map50) == (20, None)
+    assert model.mpc_over == ["night-rainy"]
