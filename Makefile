@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-board lint
 
 demo: .venv/installed
 	$(BIN)/godiff-edge demo --out demo --overwrite
 
 test: lint
 	$(BIN)/pytest
+
+# Needs python3.10, or BOARD_PYTHON=/path/to/it.
+test-board: .venv/installed
+	tests/board_install.sh
 
 lint: .venv/installed
 	$(BIN)/ruff check .
