@@ -97,6 +97,8 @@ def _folded(model: bytes, for_cpu: bool) -> onnx.ModelProto:
     options.add_session_config_entry("session.disable_prepacking", "1")
     # One may move a Transpose onto uint8, which TensorRT refuses. The other suits only a CPU's integer Gemm.
     unwanted = ["TransposeOptimizer"] if for_cpu else ["TransposeOptimizer", "MatMulAddFusion"]
+    if not for_cpu:
+        unwanted.append("LayerNormFusionL1")  # TensorRT 8.5 has no LayerNormalization.
     with TemporaryDirectory() as scratch:
         options.optimized_model_filepath = str(Path(scratch, "folded.onnx"))
         onnxruntime.InferenceSession(
