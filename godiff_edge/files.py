@@ -32,6 +32,10 @@ def atomic(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and error.filename is None:  # A full disk names no file.
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -58,6 +62,8 @@ def check_hashes(folder: Path, hashes: Mapping[str, str]) -> None:
     """Refuse a stored result whose files are not the ones that its description names."""
     for name, expected in hashes.items():
         path = folder / name
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise UserError(f"The description of {folder} was altered: it names {name}, outside the folder.")
         if not path.is_file():
             raise UserError(f"{path} is missing. Copy the whole folder, or make it again.")
         if hash_file(path) != expected:

@@ -1,5 +1,6 @@
 """Output folders: one writer at a time, nothing half-written in sight, earlier results kept."""
 
+import json
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +12,8 @@ from godiff_edge.errors import UserError
 from godiff_edge.files import write_text
 
 _JOB = ".job"
+# The list of entries, under its first name once the result is whole, and its second once the old one is gone.
+_WHOLE, _CLEARED = ".whole", ".cleared"
 
 
 def workspace_of(out: Path) -> Path:
@@ -37,18 +40,26 @@ def output_folder(
     for folder in inputs:
         if out.resolve().is_relative_to(folder.resolve()):
             raise UserError(f"{out} is inside {folder}, which this command only reads. Choose another --out.")
+        if any(folder.resolve().is_relative_to(out.resolve() / name) for name in entries):
+            raise UserError(f"Writing to {out} would replace {folder}, which is read. Choose another --out.")
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. --out takes a folder.")
     with _locked(out):
+        _publish(out)  # What a killed command left half moved.
         refuse_to_replace(out, entries, overwrite)
         workspace = _prepare_workspace(out, job, overwrite)
         try:
             yield workspace
+            write_text(workspace / _WHOLE, json.dumps(list(entries)))
+            _publish(out)
         except BaseException:
-            if job is None or [path.name for path in workspace.iterdir()] == [_JOB]:
+            if _half_moved(out):
+                _publish(out)
+            elif workspace.exists() and (
+                job is None or [path.name for path in workspace.iterdir()] == [_JOB]
+            ):
                 shutil.rmtree(workspace)
             raise
-        _publish(workspace, out, entries)
 
 
 @contextmanager
@@ -74,6 +85,9 @@ def _locked(out: Path) -> Iterator[None]:
 
 
 def refuse_to_replace(out: Path, entries: Sequence[str], overwrite: bool) -> None:
+    if _half_moved(out):
+        with _locked(out):
+            _publish(out)
     present = [name for name in entries if (out / name).exists()]
     if entries[-1] in present:
         if not overwrite:
@@ -103,14 +117,23 @@ def _prepare_workspace(out: Path, job: str | None, overwrite: bool) -> Path:
     return workspace
 
 
-def _publish(workspace: Path, out: Path, entries: Sequence[str]) -> None:
+def _half_moved(out: Path) -> bool:
+    return any((workspace_of(out) / mark).exists() for mark in (_WHOLE, _CLEARED))
+
+
+def _publish(out: Path) -> None:
+    """Move a whole result into place. Cut short at any point, it carries on from there when called again."""
     # Only renames, the old description first and the new one last: no mix of the two passes for whole.
-    replaced = workspace / ".replaced"
-    replaced.mkdir(exist_ok=True)
-    for name in reversed(entries):
-        if (out / name).exists():
-            (out / name).rename(replaced / name)
-    for name in entries:
-        if (workspace / name).exists():
-            (workspace / name).rename(out / name)
-    shutil.rmtree(workspace)
+    workspace = workspace_of(out)
+    if (workspace / _WHOLE).exists():
+        (workspace / ".replaced").mkdir(exist_ok=True)
+        for name in reversed(json.loads((workspace / _WHOLE).read_bytes())):
+            if (out / name).exists():
+                (out / name).rename(workspace / ".replaced" / name)
+        (workspace / _WHOLE).rename(workspace / _CLEARED)
+    if (workspace / _CLEARED).exists():
+        for name in json.loads((workspace / _CLEARED).read_bytes()):
+            if (workspace / name).exists():
+                (workspace / name).rename(out / name)
+        (workspace / _JOB).unlink(missing_ok=True)
+        shutil.rmtree(workspace)

@@ -1,5 +1,6 @@
 """Recipes, target profiles and suites: YAML files, shipped or the user's own, checked by pydantic."""
 
+import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -34,6 +35,22 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
+class _Loader(yaml.SafeLoader):
+    """Plain values as YAML 1.2 reads them. In PyYAML's 1.1, `1e-4` is text, `010` is 8 and `no` is false."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z"), None)
+
+
 def shipped(kind: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((_SHIPPED / FOLDER_OF_KIND[kind]).glob("*.yaml"))}
 
@@ -65,8 +82,8 @@ def read_yaml(path: Path) -> Any:
 
 def _parse(text: bytes | str, origin: str) -> Any:
     try:
-        _check_nodes(yaml.compose(text, yaml.SafeLoader), origin)
-        return yaml.safe_load(text)
+        _check_nodes(yaml.compose(text, _Loader), origin)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
     except RecursionError:
