@@ -60,7 +60,8 @@ def _describe(summary: "Summary") -> Iterator[str]:
         if counts:
             yield f"  {title:<9}" + ", ".join(f"{name} {count:,}" for name, count in counts.items())
     if summary.dwd_differences:
-        yield f"  DWD      if this is the Diverse Weather Dataset, it differs: {'; '.join(summary.dwd_differences)}"
+        differences = "; ".join(summary.dwd_differences)
+        yield f"  DWD      if this is the Diverse Weather Dataset, it differs: {differences}"
     elif summary.dwd_differences is not None:
         yield "  DWD      the counts are those of the Diverse Weather Dataset"
     yield f"  problems {len(summary.problems) or 'none'}"

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -77,6 +77,18 @@ def json_lines(path: Path, entries: Iterable[msgspec.Raw]) -> list[int]:
         lines.append(line)
         counted, end = start, start + len(entry)
     return lines
+
+
+def lines_with(path: Path, texts: Iterable[str]) -> Iterator[int | None]:
+    """The line of each of `texts`, given in the order of the file. None where it is spelled otherwise."""
+    raw = as_utf8(path.read_bytes()) if path.is_file() and path.stat().st_size <= MAX_BYTES else b""
+    line, position, misses = 1, 0, 0
+    for text in texts:  # Each miss searches the whole rest of the file, so only a few are allowed.
+        start = raw.find(text.encode(errors="replace"), position) if misses < 10 else -1
+        if start >= 0:
+            line, position = line + raw.count(b"\n", position, start), start
+        misses += start < 0
+        yield line if start >= 0 else None
 
 
 def read_xml(path: Path, limit: int = MAX_BYTES_PER_IMAGE) -> ElementTree.Element:

@@ -61,7 +61,7 @@ class _Seen:
 
 
 def check_data(path: Path, out: Path | None = None, *, overwrite: bool = False) -> Checkup:
-    """Read every set and decode every image under `path`. With `out`, store a contact sheet and the result."""
+    """Read every set and decode every image under `path`. `out` gets a contact sheet and the result."""
     found, datasets, checkup = search(path), {}, Checkup()
     for entry in found:
         try:

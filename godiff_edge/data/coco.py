@@ -23,7 +23,10 @@ from godiff_edge.files import atomic
 
 Id = int | float | str
 
-_LOOKS_LIKE_COCO = rb'(?s)\{(?=.*"(images|annotations|categories)"\s*:\s*\[)(?=.*"(file_name|category_id|categories)")(?!.*"box2d")'
+_LOOKS_LIKE_COCO = (
+    rb'(?s)\{(?=.*"(images|annotations|categories)"\s*:\s*\[)'
+    rb'(?=.*"(file_name|category_id|categories)")(?!.*"box2d")'
+)
 _USUAL_NAMES = r"(?i)(_?annotations(\.coco)?|instances_\w+)\.json"
 _OTHER_TASKS = r"captions_|person_keypoints_|panoptic_|stuff_|image_info_"  # They come with COCO itself.
 

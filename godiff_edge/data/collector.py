@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from godiff_edge.data.annotation_files import lines_with
 from godiff_edge.data.finder import ImageFinder
 from godiff_edge.data.images import image_size
 from godiff_edge.data.records import ANY_CLASS, NOTHING_IGNORED, Dataset, Ignored, Problem, Sample
@@ -50,6 +51,7 @@ class Collector:
         self.frames: list[Frame] = []
         self.objects = Objects()
         self.problems: list[Problem] = []
+        self._missing: list[Frame] = []
         self._lines_of = cache(lines_of) if lines_of else None
 
     def add_frame(self, finder: ImageFinder, name: str, file: Path, size: Any = None) -> Frame:
@@ -61,7 +63,8 @@ class Collector:
         )
         self.frames.append(frame)
         if path is None:
-            self.reject(frame, Problem(frame.path, f"the image is missing, although {file.name} lists it."))
+            frame.fault = "missing"
+            self._missing.append(frame)
         return frame
 
     def add_object(
@@ -97,6 +100,7 @@ class Collector:
         self, format: str, folders: Iterable[Path], classes: Iterable[str] = (), **more: Any
     ) -> Dataset:
         """`classes` are those that the files declare. Any others follow them, in alphabetical order."""
+        self._report_missing()
         objects = self.objects
         names = tuple(dict.fromkeys([*classes, *sorted(name for name in set(objects.names) if name)]))
         label_of = {None: ANY_CLASS} | {name: label for label, name in enumerate(names)}
@@ -136,6 +140,14 @@ class Collector:
             "", format, names, samples, folders, problems=tuple(self.problems), image_root=root, **more
         )
 
+    def _report_missing(self) -> None:
+        for file, group in groupby(self._missing, lambda frame: frame.file):
+            frames = list(group)
+            for frame, line in zip(frames, lines_with(file, [f.path.name for f in frames]), strict=True):
+                problem = Problem(file, f"the image {frame.path.name} is missing.", line)
+                self.problems.append(problem)
+                frame.fault = str(problem)
+
     def _checked_boxes(self, frames: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """The boxes, cut to their frames, and which of them still have an area."""
         listed = self.objects.boxes
@@ -161,7 +173,7 @@ class Collector:
         return boxes, usable
 
     def _measure_suspects(self, frames: NDArray[np.int64], boxes: NDArray[np.float64]) -> None:
-        """Opening every image for a size that the labels don't state is slow. The first one's shows which to."""
+        """Opening every image of unstated size is slow, so open those whose boxes overhang the first."""
         unsized = np.array([not frame.size and not frame.fault for frame in self.frames], np.bool_)
         usual = next(
             filter(None, (self.measure(self.frames[index]) for index in np.flatnonzero(unsized))), None

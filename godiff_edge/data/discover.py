@@ -81,9 +81,9 @@ def open_domains(root: Path | str) -> dict[str, Dataset]:
         domains |= {domain: _usable(part, root, may_skip=False) for domain, part in parts.items()}
     for name in names_in(Path(root)):
         folder = Path(os.path.abspath(Path(root) / name))  # noqa: PTH100
-        if folder.is_dir() and weather_of([name]) not in (None, *domains):
-            if not any(entry.source.path.is_relative_to(folder) for entry in found):
-                logger.warning("%s holds no annotations that can be read, so it is not scored.", folder)
+        unscored = folder.is_dir() and weather_of([name]) not in (None, *domains)
+        if unscored and not any(entry.source.path.is_relative_to(folder) for entry in found):
+            logger.warning("%s holds no annotations that can be read, so it is not scored.", folder)
     return domains
 
 
@@ -123,7 +123,7 @@ def how_to_choose(rivals: Sequence[Found], path: Path | str) -> str:
         lines.append(
             f"\n  {shlex.quote(str(handle))}  ({', '.join(filter(None, [source.format, entry.split]))})"
         )
-    return f"{path} holds more than one set that could be meant. Choose one by giving its path instead:{''.join(lines)}"
+    return f"{path} holds more than one set that could be meant. To choose, give its path:{''.join(lines)}"
 
 
 def _sources_in(folder: Path, names: list[str]) -> list[Source]:

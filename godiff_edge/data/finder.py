@@ -29,9 +29,8 @@ def stem(name: str) -> str:
 def names_in(folder: Path) -> list[str]:
     """What a folder holds, less hidden entries such as macOS's `._` twins. Nothing if it isn't a folder."""
     try:
-        return sorted(
-            name for name in os.listdir(folder) if not name.startswith(".") and name not in _SYSTEM_FOLDERS
-        )
+        names = os.listdir(folder)  # noqa: PTH208 (A Path each costs too much at 100,000 images.)
+        return sorted(name for name in names if not name.startswith(".") and name not in _SYSTEM_FOLDERS)
     except (OSError, ValueError):  # The last is for a name with a zero byte.
         return []
 

@@ -1,6 +1,7 @@
 """Image files, decoded to the picture that a viewer shows: upright, 8-bit RGB, on white."""
 
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,25 +10,43 @@ from typing import Any
 import cv2
 import numpy as np
 import PIL.Image
-from PIL import ExifTags, ImageCms, ImageOps
+from PIL import ExifTags, ImageCms
+from PIL.Image import Transpose
 
 from godiff_edge.data.records import Image, Sample
 from godiff_edge.errors import UserError
 from godiff_edge.files import atomic
 
 IMAGE_SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"]
+    [".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif"]
 )
 MAX_PIXELS = 80_000_000  # An 8K frame has 33 million.
 
 # Pillow knows others too, and opens some of them by starting a program.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
+_JPEG_END = b"\xff\xd9"
+_TURNS = {  # By EXIF orientation. From 5 on, width and height change places.
+    2: Transpose.FLIP_LEFT_RIGHT,
+    3: Transpose.ROTATE_180,
+    4: Transpose.FLIP_TOP_BOTTOM,
+    5: Transpose.TRANSPOSE,
+    6: Transpose.ROTATE_270,
+    7: Transpose.TRANSVERSE,
+    8: Transpose.ROTATE_90,
+}
 
 
 def read_image(path: Path | str) -> Image:
     with _opened(Path(path)) as picture:
-        ImageOps.exif_transpose(picture, in_place=True)
-        return np.array(_to_rgb(picture))
+        turn = _TURNS.get(_orientation(picture))
+        if picture.format == "JPEG" and picture.mode == "RGB" and turn is None:
+            # OpenCV gives the same pixels in half the time, but some versions pad a cut-off file with grey.
+            raw, flags = Path(path).read_bytes(), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+            whole = raw.endswith(_JPEG_END)
+            if whole and (pixels := cv2.imdecode(np.frombuffer(raw, np.uint8), flags)) is not None:
+                return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
+        rgb = _to_rgb(picture)
+        return np.array(rgb if turn is None else rgb.transpose(turn))
 
 
 def read_sample(sample: Sample) -> Image:
@@ -104,7 +123,7 @@ def _opened(path: Path) -> Iterator[PIL.Image.Image]:
         raise UserError(f"{path} is not an image in a known format ({', '.join(_FORMATS)}).") from None
     except PIL.Image.DecompressionBombError:
         raise UserError(f"{path} has more than {MAX_PIXELS:,} pixels, the limit for an image.") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:  # What Pillow's decoders raise.
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, ImageCms.PyCMSError) as error:
         raise UserError(f"{path} can't be read as an image: {error}") from None
 
 
@@ -123,7 +142,10 @@ def _orientation(picture: PIL.Image.Image) -> int:
     # Pillow turns a TIFF itself, and would decode a whole PNG in search of EXIF after the pixels.
     if picture.format == "TIFF" or (picture.format == "PNG" and "exif" not in picture.info):
         return 1
-    return picture.getexif().get(ExifTags.Base.Orientation, 1)
+    try:
+        return picture.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # A viewer passes over damaged EXIF.
+        return 1
 
 
 def _to_rgb(picture: PIL.Image.Image) -> PIL.Image.Image:

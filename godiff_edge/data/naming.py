@@ -17,7 +17,7 @@ def _meanings(**spellings: str) -> dict[str, str]:
 _SPLITS = _meanings(train="training", val="valid validation eval", test="testing", trainval="")
 _TIMES = _meanings(daytime="day daylight", night="nighttime", dusk="dawn twilight evening sunset")
 _SKIES = _meanings(
-    sunny="sun clear", cloudy="overcast", rainy="rain raining", foggy="fog haze hazy mist misty", snowy="snow"
+    sunny="clear", cloudy="overcast", rainy="rain raining", foggy="fog haze hazy mist misty", snowy="snow"
 )
 _INITIALS = dict(zip(["DS", "NS", "DR", "NR", "DF"], PAPER_DOMAINS, strict=True))
 _FILLERS = "time weather partly and at set split data dataset images labels annotations annotation instances"
@@ -33,7 +33,7 @@ _LAYOUT = re.compile(
 
 
 def _known_words(name: str) -> list[str] | None:
-    """`02_NightRainy-test2017` gives night, rainy, test. None if any part of the name means something else."""
+    """`02_NightRainy-test2017` gives night, rainy, test. None if any part means something else."""
     letters = re.sub(r"^\d+|20\d\d|[\W_]", "", name.lower())
     return None if _WORD.sub("", letters) else _WORD.findall(letters)
 

@@ -1,4 +1,4 @@
-"""The paper's protocol: its domains and classes in raw BDD100K, and the counts of a whole download of its data."""
+"""The paper's protocol: its domains and classes in raw BDD100K, and the counts of its own data set."""
 
 import logging
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ _DWD_COUNTS = {
 
 
 def differences_from_dwd(dataset: Dataset, boxes: dict[str, int]) -> list[str] | None:
-    """How a set differs from its namesake in the Diverse Weather Dataset. None if it isn't laid out like one."""
+    """How a set differs from its namesake in the Diverse Weather Dataset. None if it has none."""
     counts = _DWD_COUNTS.get((dataset.domain, dataset.split or ""))
     if counts is None or dataset.format != "voc":
         return None
@@ -42,7 +42,7 @@ def differences_from_dwd(dataset: Dataset, boxes: dict[str, int]) -> list[str] |
 
 
 def domains_by_attributes(dataset: Dataset) -> dict[str, Dataset]:
-    """Divide a set by its frames' own weather. One whose folder names a weather, or without tags, stays whole."""
+    """Divide a set by its frames' own weather. It stays whole if its folder names one, or no frame does."""
     groups: dict[str, list[Sample]] = defaultdict(list)
     for sample in dataset.samples:
         groups[sample.weather or OTHER_DOMAIN].append(sample)

@@ -17,7 +17,10 @@ from godiff_edge.data.source import Source, first_like, head, with_suffix
 # BDD100K's own evaluation treats these as regions to ignore for a class.
 _IGNORED_AS = {"other person": "pedestrian", "other vehicle": "car", "trailer": "truck"}
 _ONE_IMAGE = rb'(?s)\A\{(?=.*"frames"\s*:\s*\[)(?=.*"objects"\s*:\s*\[)'
-_MANY_IMAGES = rb'(?s)\A(?:\[|\{(?=.*"frames"\s*:\s*\[))(?=.*"name"\s*:)(?=.*"box2d"\s*:\s*\{|(?!.*"poly2d").*"timeofday")'
+_MANY_IMAGES = (
+    rb'(?s)\A(?:\[|\{(?=.*"frames"\s*:\s*\[))(?=.*"name"\s*:)'
+    rb'(?=.*"box2d"\s*:\s*\{|(?!.*"poly2d").*"timeofday")'  # Files of lanes have the tags too.
+)
 
 
 class _Box(msgspec.Struct, gc=False):

@@ -1,4 +1,4 @@
-"""Drawn street scenes with exact labels, for the demo and the tests. They show only that the pipeline works."""
+"""Drawn street scenes with exact labels, for the demo and the tests. They show that the pipeline works."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -154,7 +154,7 @@ def _street(rng: Generator, size: tuple[int, int], kerb: float) -> Image:
     return image
 
 
-# Per weather: the light on each channel, the haze at the top of the frame, and streaks of rain per 1000 pixels.
+# Per weather: the light on each channel, the haze at the top of the frame, and rain streaks per 1000 pixels.
 # Nothing here is shared with the `render` generator, so the demo doesn't score on what it trained on.
 _WEATHERS = {
     "night-sunny": ((0.24, 0.26, 0.38), 0.0, 0),

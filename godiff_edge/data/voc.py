@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file per image, loose or in the devkit's layout, which the Diverse Weather Dataset has."""
+"""Pascal VOC: an XML file per image, loose or in the devkit's layout, as in the Diverse Weather Dataset."""
 
 from collections.abc import Iterator
 from functools import partial

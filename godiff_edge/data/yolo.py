@@ -96,12 +96,19 @@ def _listed(path: Path, places: list[Path], split: str | None, class_file: Path 
             by_folder.setdefault(image.parent, []).append(image.name)
         groups += by_folder.items()
     labels = tuple(_labels_of(folder) for folder, _ in groups)
-    if any(with_suffix(names_in(folder), ".txt") for folder in labels):
+    files = (folder / name for folder in labels for name in with_suffix(names_in(folder), ".txt"))
+    if example := next(files, None):
         read = partial(
             _read, [(*group, folder) for group, folder in zip(groups, labels, strict=True)], class_file
         )
         yield Source(
-            "yolo", path, read, split, named_by=class_file if split else None, claims=(*labels, *places)
+            "yolo",
+            path,
+            read,
+            split,
+            example=example,
+            named_by=class_file if split else None,
+            claims=(*labels, *places),
         )
 
 
