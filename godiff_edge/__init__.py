@@ -8,6 +8,7 @@ from godiff_edge.errors import UserError
 # Resolved on first use, so that `--help` loads neither NumPy nor torch, and a board needs no torch.
 _HOMES = {
     "load": "godiff_edge.loading",
+    "predict": "godiff_edge.bench.predict",
     "corrupt": "godiff_edge.weather.corruptions",
 }
 

@@ -21,7 +21,7 @@ def accuracy_figures(scores: Scores, bootstrap: Bootstrap, threshold: float) -> 
     figures: dict[str, Any] = {}
     if scores.classes:
         figures["false_alarms_per_frame"] = false_alarms.sum() / scores.frame_count
-    if not scores.ap50:
+    if scores.map50 is None:
         return figures
     resamples = {name: bootstrap.ap(ranking, VOC_RECALLS) for name, ranking in scores.voc_rankings.items()}
     map_resamples = mean_over_classes(list(resamples.values()))
@@ -33,7 +33,7 @@ def accuracy_figures(scores: Scores, bootstrap: Bootstrap, threshold: float) -> 
         name: ClassResult(
             boxes=len(ranking.object_frames),
             too_few_boxes=len(ranking.object_frames) < THIN_CLASS,
-            ap50_interval=interval(resamples[name]),
+            ap50_interval=interval(scores.ap50[name], resamples[name]),
             precision=_percent(found[name], found[name] + false[name]),
             recall=100 * found[name] / len(ranking.object_frames),
             curve=(100 * ranking.precisions(_CURVE_RECALLS)).round(1).tolist(),
@@ -43,7 +43,7 @@ def accuracy_figures(scores: Scores, bootstrap: Bootstrap, threshold: float) -> 
     boxes = sum(result.boxes for result in classes.values())
     return figures | {
         "map50": scores.map50,
-        "map50_interval": interval(map_resamples),
+        "map50_interval": interval(scores.map50, map_resamples),
         "ap50": scores.ap50,
         "map50_101": scores.map50_101,
         "coco_ap": scores.coco_map(),

@@ -5,12 +5,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from godiff_edge.bench.comparison import compare
+from godiff_edge.bench.frames import PathLike
 from godiff_edge.bench.gates import choose_baseline, run_gates
 from godiff_edge.bench.measure import Measurement
 from godiff_edge.bench.notes import notes_for
 from godiff_edge.bench.page import render_page
 from godiff_edge.bench.report import REPORT_FILE, ModelResult, Report
-from godiff_edge.bench.subjects import Models, PathLike, Subject, earlier_results, open_subjects
+from godiff_edge.bench.subjects import Models, Subject, earlier_results, open_subjects
 from godiff_edge.bench.suite import Suite
 from godiff_edge.bench.text import render_markdown
 from godiff_edge.errors import UserError

@@ -2,13 +2,12 @@
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from difflib import get_close_matches
 
 import numpy as np
 
 from godiff_edge.data.finder import fold
-from godiff_edge.data.records import ANY_CLASS, Dataset, Ignored, Sample
+from godiff_edge.data.records import Dataset
 from godiff_edge.errors import UserError, suggestion
 
 LEFT_OUT = ""
@@ -49,26 +48,7 @@ class ClassNames:
     def relabel(self, dataset: Dataset) -> Dataset:
         if dataset.classes == self.classes == self.rename(dataset.classes) or not dataset.classes:
             return dataset
-        gone = len(self.classes)
-        new = [
-            gone if name == LEFT_OUT else self.classes.index(name) for name in self.rename(dataset.classes)
-        ]
-        table = np.array([*new, ANY_CLASS])  # ANY_CLASS is -1, so it finds itself at the end.
-
-        def relabelled(sample: Sample) -> Sample:
-            labels, regions = table[sample.labels], sample.ignored
-            keep, stay = labels != gone, table[regions.labels] != gone
-            return replace(
-                sample,
-                boxes=sample.boxes[keep],
-                labels=labels[keep],
-                areas=None if sample.areas is None else sample.areas[keep],
-                masks=None,
-                ignored=Ignored(regions.boxes[stay], table[regions.labels][stay], regions.crowd[stay]),
-            )
-
-        samples = tuple(map(relabelled, dataset.samples))
-        return replace(dataset, classes=self.classes, samples=samples, category_ids=None)
+        return dataset.relabelled(self.rename(dataset.classes), self.classes)
 
     def check(self, model: str, own_classes: Sequence[str], relabelled: Iterable[Dataset]) -> list[str]:
         """Refuse labelled classes that the model cannot name. Returns notes on what else differs."""

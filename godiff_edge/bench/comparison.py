@@ -34,4 +34,4 @@ def compare(model: ModelResult, reference: ModelResult) -> Comparison:
 
 
 def _difference(points: float, resamples: str, reference: str) -> Difference:
-    return Difference(points=points, interval=interval(unpack(resamples) - unpack(reference)))
+    return Difference(points=points, interval=interval(points, unpack(resamples) - unpack(reference), -100))

@@ -141,7 +141,7 @@ def _summarise(figures: Mapping[Cell, _Figure], clean: float) -> CorruptionScore
     return CorruptionScore(
         clean=clean,
         mpc=mpc,
-        mpc_interval=interval(resamples),
+        mpc_interval=interval(mpc, resamples),
         rpc=100 * mpc / clean if clean else None,
         groups={group: fmean(values) for group, values in members.items() if values},
         cells=cells,

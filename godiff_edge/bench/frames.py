@@ -1,4 +1,4 @@
-"""Finding image files, and preparing frames on the cores that the detector leaves idle."""
+"""Finding input files, and preparing frames on the cores that the detector leaves idle."""
 
 import os
 from collections import deque
@@ -9,11 +9,16 @@ from typing import TypeVar
 
 from godiff_edge.data.finder import walk
 
+PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORKERS = min(CORES, 8)
+
+
+def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
 
 
 def files_under(root: Path) -> list[Path]:

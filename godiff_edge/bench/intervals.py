@@ -86,8 +86,14 @@ def mean_over_classes(resamples: list[Resamples]) -> Resamples:
     return (np.nansum(resamples, axis=0) / np.where(drawn, drawn, np.nan)).astype(np.float32)
 
 
-def interval(resamples: Resamples) -> Interval:
-    low, high = np.percentile(resamples[np.isfinite(resamples)], [2.5, 97.5])
+def interval(value: float, resamples: Resamples, least: float = 0) -> Interval:
+    """The resamples' middle 95%, moved so that their mean is `value`.
+
+    AP takes the best precision beyond each recall, and a resample's repeated frames make that luckier: with
+    thin classes by about a point, which does not average out in mPC.
+    """
+    drawn = resamples[np.isfinite(resamples)].astype(np.float64)
+    low, high = np.clip(np.percentile(drawn, [2.5, 97.5]) - drawn.mean() + value, least, 100)
     return float(low), float(high)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from godiff_edge.bench.frames import WORKERS
 from godiff_edge.bench.report import Latency, Percentiles
 from godiff_edge.data.images import read_sample
-from godiff_edge.data.records import Dataset, Detections, Image
+from godiff_edge.data.records import Dataset, Detections, Image, Sample
 from godiff_edge.progress import progress
 from godiff_edge.runtime.predictor import Predictor
 
@@ -44,7 +44,6 @@ def timed_passes(predictors: Sequence[Predictor], dataset: Dataset, warm_up: boo
                 _time(predictor, frames, record)
             warm_up = False
             bar.update(len(frames))
-            frames.clear()
     return passes
 
 
@@ -63,16 +62,24 @@ def summarise(calls: Sequence[Seconds]) -> Latency:
 
 
 def _chunks(dataset: Dataset, batch: int) -> Iterator[list[Image]]:
-    """Whole batches but for the last. The threads have ended whenever a chunk is handed over."""
+    """Whole batches but for the last, each chunk valid until the next. No thread is left in between."""
     samples, done = dataset.samples, 0
-    step = batch * math.ceil(4 * WORKERS / batch)
+    step = batch * math.ceil(6 * WORKERS / batch)
+    spent: list[Image] = []
+
+    def read(sample: Sample) -> Image:
+        # Freed all at once, the last chunk's memory would go back to the system and fault in again.
+        del spent[:1]
+        return read_sample(sample)
+
     while done < len(samples):
         frames: list[Image] = []
         with ThreadPoolExecutor(WORKERS) as pool:
             while done < len(samples) and _has_room(frames):
-                frames += pool.map(read_sample, samples[done : done + step])
+                frames += pool.map(read, samples[done : done + step])
                 done += step
         yield frames
+        spent = frames
 
 
 def _has_room(frames: Sequence[Image]) -> bool:

@@ -137,11 +137,8 @@ def _add_mpc(model: ModelResult) -> None:
         resamples = np.mean([unpack(result.resamples) for result in targets.values()], axis=0)
         model.mpc = fmean(result.map50 or 0 for result in targets.values())
         model.mpc_101 = fmean(result.map50_101 or 0 for result in targets.values())
-        model.mpc_over, model.mpc_interval, model.resamples = (
-            list(targets),
-            interval(resamples),
-            pack(resamples),
-        )
+        model.mpc_interval, model.resamples = interval(model.mpc, resamples), pack(resamples)
+        model.mpc_over = list(targets)
     elif model.corruptions:
         cells = model.corruptions.map50
         model.mpc, model.mpc_interval, model.resamples = cells.mpc, cells.mpc_interval, cells.resamples

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
-from godiff_edge.bench.frames import files_under, map_ahead
+from godiff_edge.bench.frames import PathLike, as_paths, files_under, map_ahead
 from godiff_edge.bench.video import VIDEO_SUFFIXES, Video, VideoWriter
 from godiff_edge.data.drawing import class_colours, draw_boxes
 from godiff_edge.data.finder import fold, is_image
@@ -27,7 +27,6 @@ from godiff_edge.runtime.predictor import Predictor
 
 DETECTIONS_FILE, DRAWN_FOLDER = "detections.jsonl", "drawn"
 
-PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 _Line = dict[str, Any]
 
@@ -67,7 +66,7 @@ def predict(
     """Write out/detections.jsonl and out/drawn/. `min_score` is by default the working threshold."""
     if min_score is not None and not 0 <= min_score <= 1:
         raise UserError(f"The least score is between 0 and 1, not {min_score}.")
-    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    paths = as_paths(inputs)
     files = _list_inputs(paths)
     predictor = model if isinstance(model, Predictor) else load(model, backend)
     least = predictor.threshold if min_score is None else min_score

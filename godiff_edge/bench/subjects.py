@@ -12,13 +12,13 @@ from time import perf_counter
 
 import numpy as np
 
+from godiff_edge.bench.frames import PathLike, as_paths
 from godiff_edge.bench.machine import peak_memory_mb
 from godiff_edge.bench.report import ModelResult, is_report, read_report
 from godiff_edge.errors import UserError
 from godiff_edge.loading import load
 from godiff_edge.runtime.predictor import Predictor
 
-PathLike = str | os.PathLike[str]
 Models = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Predictor]
 
 _RUNTIMES = ("onnxruntime", "tensorrt", "torch")
@@ -38,7 +38,7 @@ def open_subjects(models: Models, backends: Sequence[str]) -> list[Subject | Mod
     if isinstance(models, Mapping):
         named = list(models.items())
     else:
-        paths = [Path(model) for model in ([models] if isinstance(models, str | os.PathLike) else models)]
+        paths = as_paths(models)
         named = list(zip(_short_names(paths), paths, strict=True))
     subjects: list[Subject | ModelResult] = []
     for name, model in named:

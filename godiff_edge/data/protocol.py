@@ -4,10 +4,8 @@ import logging
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-import numpy as np
-
 from godiff_edge.data.naming import OTHER_DOMAIN, PAPER_DOMAINS
-from godiff_edge.data.records import ANY_CLASS, NOTHING_IGNORED, Dataset, Ignored, Labels, Sample
+from godiff_edge.data.records import Dataset, Sample
 
 logger = logging.getLogger(__name__)
 
@@ -67,19 +65,4 @@ def domains_by_attributes(dataset: Dataset) -> dict[str, Dataset]:
 
 
 def _with_dwd_classes(dataset: Dataset) -> Dataset:
-    dropped = len(DWD_CLASSES)
-    names = [_RENAMED_IN_2020.get(name, name) for name in dataset.classes]
-    # The last entry is where ANY_CLASS, as an index, lands.
-    new_label: Labels = np.array(
-        [DWD_CLASSES.index(n) if n in DWD_CLASSES else dropped for n in names] + [ANY_CLASS]
-    )
-
-    def relabel(sample: Sample) -> Sample:
-        labels, ignored = new_label[sample.labels], sample.ignored
-        if ignored is not NOTHING_IGNORED:
-            kept = new_label[ignored.labels] != dropped
-            ignored = Ignored(ignored.boxes[kept], new_label[ignored.labels][kept], ignored.crowd[kept])
-        kept = labels != dropped
-        return replace(sample, boxes=sample.boxes[kept], labels=labels[kept], ignored=ignored)
-
-    return replace(dataset, classes=DWD_CLASSES, samples=tuple(map(relabel, dataset.samples)))
+    return dataset.relabelled([_RENAMED_IN_2020.get(name, name) for name in dataset.classes], DWD_CLASSES)

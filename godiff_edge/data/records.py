@@ -5,7 +5,9 @@ Boxes are float32 [n, 4]: x1, y1, x2, y2 in the pixels of the image as a viewer 
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +101,31 @@ class Dataset:
             for array in (sample.boxes, sample.labels, ignored.boxes, ignored.labels, ignored.crowd):
                 digest.update(array.tobytes())
         return digest.hexdigest()
+
+    def relabelled(self, names: Sequence[str], classes: tuple[str, ...]) -> "Dataset":
+        """With each class under its new name in `names`. Those that are not among `classes` are dropped."""
+        dropped = len(classes)
+        # The last entry is where ANY_CLASS, as an index, lands.
+        table = np.array(
+            [classes.index(name) if name in classes else dropped for name in names] + [ANY_CLASS]
+        )
+
+        def relabel(sample: Sample) -> Sample:
+            labels, ignored = table[sample.labels], sample.ignored
+            if len(ignored.labels):
+                kept = table[ignored.labels] != dropped
+                ignored = Ignored(ignored.boxes[kept], table[ignored.labels][kept], ignored.crowd[kept])
+            kept = labels != dropped
+            return replace(
+                sample,
+                boxes=sample.boxes[kept],
+                labels=labels[kept],
+                ignored=ignored,
+                areas=None if sample.areas is None else sample.areas[kept],
+                masks=sample.masks and tuple(compress(sample.masks, kept)),
+            )
+
+        return replace(self, classes=classes, samples=tuple(map(relabel, self.samples)), category_ids=None)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -32,7 +32,7 @@ def test_the_whole_protocol(run, data):
         assert score.mpc == pytest.approx(fmean(v for cells in score.cells.values() for v in cells.values()))
         assert score.mpc == pytest.approx(np.average(list(score.groups.values()), weights=[3, 4, 4, 4]))
         assert score.rpc == pytest.approx(score.mpc)
-        assert score.mpc_interval[0] - 1e-4 <= score.mpc < score.mpc_interval[1]
+        assert score.mpc_interval[0] < score.mpc < score.mpc_interval[1]
     assert model.corruptions.map50.cells["contrast"][1] == 100
     assert model.corruptions.map50.cells["contrast"][5] == 0
     assert model.mpc == model.corruptions.map50.mpc

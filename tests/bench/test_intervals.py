@@ -37,7 +37,8 @@ def test_intervals_cover_the_true_score_about_95_times_in_100():
     rng = np.random.default_rng(0)
     truth = random_ranking(rng, 50_000, 200_000).ap(COCO_RECALLS)
     bootstrap = Bootstrap("night", 100)
-    ends = [interval(bootstrap.ap(random_ranking(rng, 100, 400), COCO_RECALLS)) for _ in range(200)]
+    draws = [random_ranking(rng, 100, 400) for _ in range(200)]
+    ends = [interval(draw.ap(COCO_RECALLS), bootstrap.ap(draw, COCO_RECALLS)) for draw in draws]
     assert 0.89 <= np.mean([low <= truth <= high for low, high in ends]) <= 0.99
 
 
