@@ -75,20 +75,23 @@ def _partners(batch: int) -> Tensor:
     return torch.cat([order + batch // 2, order.argsort()])
 
 
-def _centred(features: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor, Tensor | int]:
+def _centred(
+    features: Tensor, weights: Tensor | None, dtype: torch.dtype = torch.float32
+) -> tuple[Tensor, Tensor, Tensor | int]:
     """Deviations [B, h * w, C], zero on padding; the means [B, 1, C]; and the number of valid positions."""
-    rows = _rows(features)
+    rows = _rows(features, dtype)
     if weights is None:
         mean = rows.mean(1, keepdim=True)
         return rows - mean, mean, rows.shape[1]
-    mask = _rows(weights)
-    count = mask.sum(1, keepdim=True).clamp(min=1)
-    mean = mask.mT @ rows / count
+    mask = _rows(weights, dtype)
+    count = mask.float().sum(1, keepdim=True).clamp(min=1)
+    mean = (mask.mT @ rows / count).to(dtype)
     return (rows - mean) * mask, mean, count
 
 
-def _rows(features: Tensor) -> Tensor:
-    return features.flatten(2).mT.float()
+def _rows(features: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    # In this order the gradient comes back channels last too.
+    return features.permute(0, 2, 3, 1).flatten(1, 2).to(dtype)
 
 
 def swap_styles(features: Tensor, partners: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -108,8 +111,10 @@ def correlation_loss(features: Tensor, weights: Tensor | None = None) -> Tensor:
 
 
 def _correlation(features: Tensor, weights: Tensor | None) -> Tensor:
-    deviations, _, count = _centred(features, weights)
-    covariance = deviations.mT @ deviations / count
+    # BF16 halves the cost, and its products are summed in FP32. FP16 would overflow.
+    dtype = torch.bfloat16 if features.dtype == torch.bfloat16 else torch.float32
+    deviations, _, count = _centred(features, weights, dtype)
+    covariance = (deviations.mT @ deviations).float() / count
     # Standardising the small matrix is the same as standardising the large map, and far cheaper.
     scale = (covariance.diagonal(dim1=1, dim2=2) + EPSILON).rsqrt()
     return covariance * scale[:, :, None] * scale[:, None, :]
