@@ -73,7 +73,7 @@ class _Entries(msgspec.Struct):
 
     labels: list[msgspec.Raw] | None = None
     objects: list[msgspec.Raw] = []
-    frames: list["_Entries"] = []
+    frames: "list[_Entries]" = []  # Quoted whole: Python 3.10 leaves list["..."] unresolved.
 
 
 def sources(folder: Path, names: list[str]) -> Iterator[Source]:
