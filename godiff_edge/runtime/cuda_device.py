@@ -89,9 +89,10 @@ class Stream:
     def allocate(self, shape: tuple[int, ...], dtype: str) -> Buffer:
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         pinned = self._own("cuMemFreeHost", self.gpu.call("cuMemAllocHost", size))
-        host = np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(int(pinned)))
+        host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(pinned)))
         host.fill(0)
-        return Buffer(host, int(self._own("cuMemFree", self.gpu.call("cuMemAlloc", size))))
+        device = self._own("cuMemFree", self.gpu.call("cuMemAlloc", size))
+        return Buffer(host.view(dtype).reshape(shape), int(device))
 
     def upload(self, buffer: Buffer) -> None:
         host = buffer.host

@@ -3,7 +3,7 @@
 import logging
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ class TensorRTBackend:
         cache = EngineCache(folder, manifest.files[MODEL_FILE], gpu, self._trt.__version__)
         with gpu.current():
             self.engine_path = self._start_stored(cache) or self._start_new(cache)
-        self.details = {
+        self.details: Mapping[str, str] = {
             "tensorrt": self._trt.__version__,
             "gpu": gpu.name,
             "compute_capability": gpu.capability,

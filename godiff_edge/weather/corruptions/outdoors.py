@@ -55,7 +55,7 @@ def fog(image: Image, level: int, rng: np.random.Generator) -> Image:
 def _plasma(side: int, decay: float, rng: np.random.Generator) -> NDArray[np.float32]:
     """A diamond-square height map that wraps around, 0..1. Its roughness falls by decay² a step."""
 
-    def between(*neighbours: NDArray[np.float32]) -> NDArray[np.float32]:
+    def between(*neighbours: NDArray[np.floating]) -> NDArray[np.floating]:
         return sum(neighbours) / 4 + roughness * (rng.random(corners.shape, np.float32) - 0.5)
 
     corners, roughness = np.zeros((1, 1), np.float32), 1.0
