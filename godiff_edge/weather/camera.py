@@ -54,7 +54,7 @@ def capture(light: Light, rng: np.random.Generator, unit: float, softness: float
     light = light + cv2.transform(excess, np.full((3, 3), 0.06))
     sigmas = rng.uniform(0.25, 1, 2) * softness * unit
     light = cv2.GaussianBlur(light, (0, 0), sigmaX=sigmas[0], sigmaY=sigmas[1])
-    image = cv2.convertScaleAbs(cv2.sqrt(cv2.max(light, 0.0)), alpha=255)
+    image = cv2.convertScaleAbs(cv2.sqrt(np.maximum(light, 0)), alpha=255)
 
     # The camera's own denoising leaves grain that is coarser than a pixel.
     coarse = unit * rng.uniform(1.5, 3)
