@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from godiff_edge.bench.frames import readable
 from godiff_edge.bench.intervals import Bootstrap, interval, mean_over_classes, pack
 from godiff_edge.bench.report import THIN_CLASS, ClassResult, Mark, WorstFrame
 from godiff_edge.data.images import image_size
@@ -87,7 +88,7 @@ def worst_frames(dataset: Dataset, scores: Scores, threshold: float) -> list[Wor
         ]
         worst.append(
             WorstFrame(
-                file=dataset.key(sample),
+                file=readable(dataset.key(sample)),
                 size=sample.size or image_size(sample.path),
                 hits=detections(hits & here),
                 misses=misses,

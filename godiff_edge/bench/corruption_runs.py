@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from math import lcm
 from pathlib import Path
 from statistics import fmean
@@ -58,9 +58,9 @@ class CorruptionRun:
                 raise UserError(f"There is no corruption '{name}'. {suggestion(name, CORRUPTIONS)}")
         self.domain, self.dataset, self.settings = domain, dataset, settings
         names = [name for name in CORRUPTIONS if name in (settings.names or CORRUPTIONS)]
-        self.cells = [(name, severity) for name in names for severity in sorted(set(settings.severities))]
-        self._stored = _stored_cells(Path(settings.folder), self.cells, dataset) if settings.folder else {}
-        self.cells = list(self._stored) or self.cells
+        cells: list[Cell] = list(product(names, sorted(set(settings.severities))))
+        self._stored = _stored_cells(Path(settings.folder), cells, dataset) if settings.folder else {}
+        self.cells = list(self._stored) or cells
         # Stored images are taken to be the protocol's own, wherever they lie, unless their lengths differ.
         made_by = [[s.path.stat().st_size for s in samples] for samples in self._stored.values()]
         self.hash = hash_value([data_hash(domain, dataset), self.cells, made_by or settings.seed])
@@ -123,8 +123,8 @@ def _figures(scores: Scores, bootstrap: Bootstrap) -> dict[Metric, _Figure]:
         for ranking in scores.coco_rankings(index).values()
     ]
     return {
-        "map50": _Figure(value=scores.map50, resamples=pack(mean_over_classes(voc))),
-        "coco_ap": _Figure(value=scores.coco_map(), resamples=pack(mean_over_classes(coco))),
+        "map50": _Figure(value=scores.map50 or 0, resamples=pack(mean_over_classes(voc))),
+        "coco_ap": _Figure(value=scores.coco_map() or 0, resamples=pack(mean_over_classes(coco))),
     }
 
 

@@ -36,7 +36,7 @@ def timed_passes(predictors: Sequence[Predictor], dataset: Dataset, warm_up: boo
     So nothing runs beside a timed call, and a board that heats up slows all the detectors alike.
     """
     passes = [Pass() for _ in predictors]
-    with progress((), dataset.domain, "frame", total=len(dataset.samples)) as bar:
+    with progress(dataset.samples, dataset.domain, "frame") as bar:
         for frames in _chunks(dataset, math.lcm(*(predictor.batch for predictor in predictors))):
             for predictor, record in zip(predictors, passes, strict=True):
                 # One call even later on: decoding and the other detectors have emptied the caches.

@@ -6,6 +6,7 @@ from godiff_edge.bench.machine import IDENTITY
 from godiff_edge.bench.report import Comparison, ModelResult
 
 FEW_CALLS = 100  # Below this, p99 is little more than the slowest call.
+FEW_FRAMES = 30  # Below this, resamples are too much alike.
 
 
 def notes_for(models: Sequence[ModelResult], comparisons: Sequence[Comparison]) -> list[str]:
@@ -45,6 +46,8 @@ def _about_model(model: ModelResult) -> Iterator[str]:
         yield f"The latency of {model.name} is that of a whole batch of {model.batch} frames."
     if few := [name for name, result in domains.items() if result.latency_ms.calls < FEW_CALLS]:
         yield f"p99 rests on fewer than {FEW_CALLS} timed calls in {', '.join(few)}."
+    if few := [name for name, result in domains.items() if result.boxes and result.frames < FEW_FRAMES]:
+        yield f"With fewer than {FEW_FRAMES} frames, the intervals are too narrow in {', '.join(few)}."
     if corruptions := model.corruptions:
         if not corruptions.complete:
             cells = sum(map(len, corruptions.map50.cells.values()))

@@ -8,7 +8,7 @@ import cv2
 import jinja2
 
 from godiff_edge.bench import charts, tables
-from godiff_edge.bench.frames import map_ahead
+from godiff_edge.bench.frames import map_ahead, readable
 from godiff_edge.bench.report import METRIC_NAMES, THIN_CLASS, DomainResult, ModelResult, Report
 from godiff_edge.data.images import read_sample
 from godiff_edge.data.letterbox import fitted_size, resize
@@ -80,7 +80,7 @@ def _pictures(report: Report, domains: Mapping[str, Dataset]) -> dict[tuple[str,
         key: sample
         for domain, dataset in domains.items()
         for sample in dataset.samples
-        if (key := (domain, dataset.key(sample))) in wanted
+        if (key := (domain, readable(dataset.key(sample)))) in wanted
     }
     return dict(zip(samples, enumerate(map_ahead(_jpeg, samples.values())), strict=True))
 

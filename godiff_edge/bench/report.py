@@ -88,7 +88,9 @@ class DomainResult(BaseModel):
     latency_ms: Latency
     classes: dict[str, ClassResult] = {}
     worst_frames: list[WorstFrame] = []
-    resamples: str = Field("", repr=False)  # Of map50, packed, so that a later report can pair with this one.
+    resamples: str = Field(
+        default="", repr=False
+    )  # Of map50, packed, so that a later report can pair with this one.
 
 
 class CorruptionScore(BaseModel):
@@ -142,7 +144,7 @@ class ModelResult(BaseModel):
     corruptions: CorruptionResult | None = None
     from_report: str | None = None  # Set where the figures were read from an earlier report.
     notes: list[str] = []
-    resamples: str = Field("", repr=False)  # Of mpc.
+    resamples: str = Field(default="", repr=False)  # Of mpc.
 
 
 class Difference(BaseModel):

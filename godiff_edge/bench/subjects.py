@@ -1,6 +1,7 @@
 """What is benched: each model on each back end, and those of earlier reports, under distinct names."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from godiff_edge.bench.report import ModelResult, is_report, read_report
 from godiff_edge.errors import UserError
 from godiff_edge.loading import load
 from godiff_edge.runtime.predictor import Predictor
+
+logger = logging.getLogger(__name__)
 
 Models = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Predictor]
 
@@ -47,8 +50,8 @@ def open_subjects(models: Models, backends: Sequence[str]) -> list[Subject | Mod
         elif is_report(Path(model)):
             subjects += earlier_results(Path(model), name)
         else:
-            for backend in list(dict.fromkeys(backends)) or [None]:
-                subject = _load(name, Path(model), backend)
+            for backend in dict.fromkeys(backends or [""]):
+                subject = _load(name, Path(model), backend or None)
                 if len(set(backends)) > 1:
                     subject.name += f" ({subject.predictor.backend.name})"
                 subjects.append(subject)
@@ -85,17 +88,21 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
 
 
 def _load(name: str, path: Path, backend: str | None) -> Subject:
-    """Load time and memory are those of a fresh process, which this one is until it imports a runtime."""
-    if not any(runtime in sys.modules for runtime in _RUNTIMES):
-        predictor, seconds, megabytes = _load_and_measure(path, backend)
+    """Load time and memory are those of a fresh process. This one is that until it imports a runtime."""
+    is_fresh = not any(runtime in sys.modules for runtime in _RUNTIMES)
+    predictor, seconds, megabytes = _load_and_measure(path, backend)
+    # A first load on TensorRT builds the engine, which no later start has to do.
+    if is_fresh and predictor.backend.name != "tensorrt":
         return Subject(name, predictor, str(path), seconds, megabytes)
-    predictor = load(path, backend)
-    child = subprocess.run(
-        [sys.executable, "-m", __name__, str(path), predictor.backend.name], capture_output=True, text=True
-    )
+    command = [sys.executable, "-m", __name__, str(path.absolute()), predictor.backend.name]
+    # -m imports from the working directory, so that must be ours and not the user's.
+    child = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     if child.returncode:
         cause = child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
-        raise UserError(f"{path} did not load in the process that measures its memory: {cause}")
+        logger.warning(
+            "The load time and memory of %s are left out. A second process failed: %s", name, cause
+        )
+        return Subject(name, predictor, str(path))
     return Subject(name, predictor, str(path), *json.loads(child.stdout.splitlines()[-1]))
 
 

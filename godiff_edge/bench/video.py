@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cv2
 
+from godiff_edge.bench.frames import readable
 from godiff_edge.data.images import check_image
 from godiff_edge.data.records import Image
 from godiff_edge.errors import UserError
@@ -22,8 +23,7 @@ class Video:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        # Absolute, so that FFmpeg never reads the name as a protocol.
-        self._capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+        self._capture = cv2.VideoCapture(_name(path), cv2.CAP_FFMPEG)
         if not self._capture.isOpened():
             raise UserError(f"{path} can't be read as a video: it is damaged, or is not one.")
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
@@ -59,7 +59,7 @@ class VideoWriter:
     def write(self, frame: Image) -> None:
         if self._writer is None:
             codec, size = cv2.VideoWriter.fourcc(*"mp4v"), (frame.shape[1], frame.shape[0])
-            self._writer = cv2.VideoWriter(str(self.path.absolute()), codec, self.rate, size)
+            self._writer = cv2.VideoWriter(_name(self.path), cv2.CAP_FFMPEG, codec, self.rate, size)
         self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
         self._count += 1
 
@@ -67,5 +67,12 @@ class VideoWriter:
         """OpenCV reports no failure to write, so the file is read back."""
         if self._writer is not None:
             self._writer.release()
-        if cv2.VideoCapture(str(self.path.absolute())).get(cv2.CAP_PROP_FRAME_COUNT) != self._count:
+        if cv2.VideoCapture(_name(self.path), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) != self._count:
             raise UserError(f"{self.path.name} could not be written whole. Is the disk full? Try --no-draw.")
+
+
+def _name(path: Path) -> str:
+    name = str(path.absolute())  # So that FFmpeg never reads it as a protocol.
+    if name != readable(name):
+        raise UserError(f"{readable(name)} is not a UTF-8 path, which OpenCV needs for a video. Rename it.")
+    return name

@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -145,3 +147,13 @@ def test_wrong_inputs_and_outputs(run):
         result = run("predict", "good", *words)
         assert result.exit_code == 1
         assert message in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf8(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    predict(detector(), saved(tmp_path / f"{name}.png"), tmp_path / "out")
+    assert lines(tmp_path / "out")[0]["file"] == f"{name}.png"
+    video = saved_video(tmp_path / "ride.mp4", [picture()]).rename(tmp_path / f"{name}.mp4")
+    with pytest.raises(UserError, match=r"caf\\xe9\.mp4 is not a UTF-8 path"):
+        predict(detector(), video, tmp_path / "video")
