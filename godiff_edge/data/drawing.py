@@ -1,6 +1,7 @@
 """Pictures for people to look at: boxes on a frame, and many frames on a sheet."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import PIL.Image
@@ -41,17 +42,24 @@ def draw_boxes(
     picture = PIL.Image.fromarray(image)
     pen = ImageDraw.Draw(picture)
     thickness = max(1, round(picture.width / 640))
-    font = ImageFont.load_default(7 + 3 * thickness)
     for row in reversed(range(len(boxes))):
         x1, y1, x2, y2 = (round(float(value)) for value in boxes[row])
         colour = PALETTE[0] if colours is None else tuple(map(int, colours[row]))
         pen.rectangle((x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)), outline=colour, width=thickness)
         if captions is not None and captions[row]:
-            _, _, width, height = pen.textbbox((0, 0), captions[row], font)
-            left, top = max(0, min(x1, picture.width - width - 2)), max(0, y1 - height - 1)
-            pen.rectangle((left, top, left + width + 2, top + height), fill=colour)
-            pen.text((left + 1, top), captions[row], "black", font)
+            tag = _tag(captions[row], colour, 7 + 3 * thickness)
+            picture.paste(tag, (max(0, min(x1, picture.width - tag.width)), max(0, y1 - tag.height)))
     return np.array(picture)
+
+
+@lru_cache(maxsize=2048)
+def _tag(caption: str, colour: tuple[int, ...], size: int) -> PIL.Image.Image:
+    """Setting type is most of the cost of drawing a frame, and captions repeat."""
+    font = ImageFont.load_default(size)
+    _, _, width, height = font.getbbox(caption)
+    tag = PIL.Image.new("RGB", (int(width) + 3, int(height) + 1), colour)
+    ImageDraw.Draw(tag).text((1, 0), caption, "black", font)
+    return tag
 
 
 def draw_sample(image: Image, sample: Sample, classes: Sequence[str]) -> Image:
