@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from godiff_edge.data.annotation_files import BrokenFile
+from godiff_edge.data.collector import box_areas
 from godiff_edge.data.discover import Found, how_to_choose, search
 from godiff_edge.data.drawing import contact_sheet, draw_sample
 from godiff_edge.data.finder import is_image, names_in
@@ -154,7 +155,7 @@ def _summarise(entry: Found, dataset: Dataset, problems: list[Problem]) -> Summa
     labels = np.concatenate([np.zeros(0, np.int64), *(sample.labels for sample in samples)])
     ignored = np.concatenate([np.zeros(0, np.int64), *(sample.ignored.labels for sample in samples)])
     boxes = np.concatenate([np.zeros((0, 4), np.float32), *(sample.boxes for sample in samples)])
-    sizes = np.searchsorted(list(_SIZE_LIMITS.values()), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), "right")
+    sizes = np.searchsorted(list(_SIZE_LIMITS.values()), box_areas(boxes), "right")
 
     def by_class(labels: np.ndarray) -> dict[str, int]:
         counts = np.bincount(labels[labels != ANY_CLASS]).tolist()

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from godiff_edge.data.annotation_files import BrokenFile, json_lines, read_json
-from godiff_edge.data.collector import CROWD, DIFFICULT, OBJECT, Collector, Objects, bounds
+from godiff_edge.data.collector import CROWD, DIFFICULT, OBJECT, Collector, Column, Objects, bounds
 from godiff_edge.data.finder import ImageFinder, descend
 from godiff_edge.data.images import image_size
 from godiff_edge.data.naming import weather_of_attributes
@@ -95,37 +95,50 @@ def read_coco(path: Path) -> Dataset:
     names = [str(category.name).strip() for category in file.categories]
     name_of = _by_id(path, "categories", [category.id for category in file.categories], names)
 
-    places = []
-    for place, entry in enumerate(file.annotations):
-        if (entry.image_id in frame_of and entry.category_id in name_of and len(entry.bbox or ()) == 4) or (
-            message := _mend(entry, frame_of, name_of)
-        ) is None:
-            places.append(place)
-        elif entry.image_id in frame_of:
-            collector.reject(
-                collector.frames[frame_of[entry.image_id]], collector.problem_at(path, place, message)
-            )
-        else:
-            collector.problems.append(collector.problem_at(path, place, message))
-    entries = [file.annotations[place] for place in places]
-    boxes = np.fromiter(chain.from_iterable([e.bbox or () for e in entries]), np.float64).reshape(-1, 4)
-    boxes[:, 2:] += boxes[:, :2]
-    collector.objects = Objects(
-        frames=[frame_of[e.image_id] for e in entries],
-        boxes=boxes,
-        names=[None if e.any_class else name_of[e.category_id] for e in entries],
-        kinds=[
-            DIFFICULT if e.difficult else CROWD if e.iscrowd else DIFFICULT if e.ignore else OBJECT
-            for e in entries
-        ],
-        masks=[e.segmentation or None for e in entries],
-        places=places,
-        areas=[e.area for e in entries],
-    )
+    collector.objects = _objects(path, file.annotations, frame_of, name_of, collector)
     ids = _class_ids(file, names)
     info = file.info if isinstance(file.info, dict) else {}
     marks = {"synthetic": info.get("synthetic") is True, "generated_from": info.get("generated_from")}
     return collector.finish("coco", [path.parent], ids, category_ids=tuple(ids.values()), **marks)
+
+
+def _objects(
+    path: Path,
+    entries: list[_Annotation],
+    frame_of: dict[Id, int],
+    name_of: dict[Id, str],
+    collector: Collector,
+) -> Objects:
+    places = np.arange(len(entries))
+    try:
+        return _columns(entries, places, frame_of, name_of)
+    except (KeyError, TypeError, ValueError):  # Only a faulty file is worth going through entry by entry.
+        for place, entry in enumerate(entries):
+            if message := _mend(entry, frame_of, name_of):
+                places[place], problem = -1, collector.problem_at(path, place, message)
+                if entry.image_id in frame_of:
+                    collector.reject(collector.frames[frame_of[entry.image_id]], problem)
+                else:
+                    collector.problems.append(problem)
+    places = places[places >= 0]
+    return _columns([entries[place] for place in places], places, frame_of, name_of)
+
+
+def _columns(entries: list[Any], places: Column, frame_of: dict[Id, int], name_of: dict[Id, str]) -> Objects:
+    boxes = [entry.bbox for entry in entries]
+    if set(map(len, boxes)) - {4}:
+        raise ValueError
+    corners = np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes))
+    corners[2::4] += corners[0::4]
+    corners[3::4] += corners[1::4]
+    names: list[str | None] = [name_of[entry.category_id] for entry in entries]
+    kinds = np.full(len(entries), OBJECT)
+    for row in [row for row, e in enumerate(entries) if e.iscrowd or e.ignore or e.difficult]:
+        kinds[row] = CROWD if entries[row].iscrowd and not entries[row].difficult else DIFFICULT
+        names[row] = None if entries[row].any_class else names[row]
+    frames = [frame_of[entry.image_id] for entry in entries]
+    masks = [entry.segmentation or None for entry in entries]
+    return Objects(frames, corners, names, kinds, masks, places, [entry.area for entry in entries])
 
 
 def _image_folders(path: Path) -> list[Path]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from godiff_edge.data.annotation_files import lines_with
 from godiff_edge.data.finder import ImageFinder
 from godiff_edge.data.images import image_size
-from godiff_edge.data.records import ANY_CLASS, NOTHING_IGNORED, Dataset, Ignored, Problem, Sample
+from godiff_edge.data.records import ANY_CLASS, NOTHING_IGNORED, Boxes, Dataset, Ignored, Problem, Sample
 from godiff_edge.errors import UserError
 
 OBJECT, DIFFICULT, CROWD = range(3)
+Column = Any  # A list that grows object by object, or an array that a reader made at once.
+_UNBOUNDED = 1 << 31
 _SLACK = 1.01  # Pixels. Tools disagree on whether counting starts at 0 or at 1.
 
 
@@ -35,13 +37,13 @@ class Frame:
 class Objects:
     """One entry per object in each column, so that a million of them are checked at once."""
 
-    frames: list[int] = field(default_factory=list)
-    boxes: list[Sequence[float]] | NDArray[np.float64] = field(default_factory=list)
+    frames: Column = field(default_factory=list)
+    corners: Column = field(default_factory=list)  # x1, y1, x2, y2 of one box after another.
     names: list[str | None] = field(default_factory=list)  # None stands for any class.
-    kinds: list[int] = field(default_factory=list)
+    kinds: Column = field(default_factory=list)
     masks: list[Any] = field(default_factory=list)
-    places: list[int] = field(default_factory=list)  # Its line, or its index in what `lines_of` gives.
-    areas: list[float | None] | None = None
+    places: Column = field(default_factory=list)  # Its line, or its index in what `lines_of` gives.
+    areas: Column | None = None
 
 
 class Collector:
@@ -57,7 +59,7 @@ class Collector:
     def add_frame(self, finder: ImageFinder, name: str, file: Path, size: Any = None) -> Frame:
         """List a frame, whether or not its image is there. A `size` with a zero or a gap says nothing."""
         path = finder.find(name)
-        known = size and all(side and 0 < side < 1 << 31 for side in size)
+        known = size and 0 < (size[0] or 0) < _UNBOUNDED and 0 < (size[1] or 0) < _UNBOUNDED
         frame = Frame(
             path or finder.expected(name), file, (round(size[0]), round(size[1])) if known else None
         )
@@ -73,7 +75,7 @@ class Collector:
         """Add an object to the latest frame."""
         objects = self.objects
         objects.frames.append(len(self.frames) - 1)
-        objects.boxes.append(box)  # type: ignore[union-attr]
+        objects.corners += box
         objects.names.append(name)
         objects.kinds.append(kind)
         objects.masks.append(mask)
@@ -94,7 +96,7 @@ class Collector:
         frame.fault = frame.fault or str(problem)
 
     def problem_at(self, file: Path, place: int, message: str) -> Problem:
-        return Problem(file, message, self._lines_of(file)[place] if self._lines_of else place)
+        return Problem(file, message, self._lines_of(file)[place] if self._lines_of else int(place))
 
     def finish(
         self, format: str, folders: Iterable[Path], classes: Iterable[str] = (), **more: Any
@@ -104,19 +106,19 @@ class Collector:
         objects = self.objects
         names = tuple(dict.fromkeys([*classes, *sorted(name for name in set(objects.names) if name)]))
         label_of = {None: ANY_CLASS} | {name: label for label, name in enumerate(names)}
-        labels = np.array([label_of[name] for name in objects.names], np.int64)
-        frames, kinds = np.array(objects.frames, np.int64), np.array(objects.kinds, np.int8)
+        labels = np.fromiter(map(label_of.get, objects.names), np.int64, len(objects.names))
+        frames, kinds = np.asarray(objects.frames, np.int64), np.asarray(objects.kinds, np.int8)
         boxes, usable = self._checked_boxes(frames)
 
         rows, spans = self._by_frame(frames, usable & (kinds == OBJECT))
         other_rows, other_spans = self._by_frame(frames, usable & (kinds != OBJECT))
-        plain_boxes, plain_labels = boxes[rows], labels[rows]
+        plain_boxes, plain_labels = boxes.take(rows, axis=0), labels[rows]
         other = boxes[other_rows], labels[other_rows], kinds[other_rows] == CROWD
         masks = tuple(objects.masks[row] for row in rows.tolist()) if any(objects.masks) else None
         areas = None
         if objects.areas is not None:
             stated = np.array(objects.areas, np.float32)[rows]
-            areas = np.where(stated > 0, stated, (plain_boxes[:, 2:] - plain_boxes[:, :2]).prod(axis=1))
+            areas = np.where(stated > 0, stated, box_areas(plain_boxes))
 
         samples = tuple(
             Sample(
@@ -150,16 +152,16 @@ class Collector:
 
     def _checked_boxes(self, frames: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """The boxes, cut to their frames, and which of them still have an area."""
-        listed = self.objects.boxes
-        stated = np.fromiter(chain.from_iterable(listed), np.float64) if isinstance(listed, list) else listed
-        stated = stated.reshape(-1, 4)
+        with np.errstate(over="ignore"):
+            stated = np.asarray(self.objects.corners, np.float32).reshape(-1, 4)
         self._measure_suspects(frames, stated)
-        sizes = np.array([frame.size or (1 << 31, 1 << 31) for frame in self.frames], np.float32).reshape(
-            -1, 2
-        )
-        boxes = stated.clip(0, np.tile(sizes, 2)[frames]).astype(np.float32)
-        usable = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1]) & np.isfinite(stated).all(axis=1)
-        for row in np.flatnonzero(~usable | (np.abs(boxes - stated) > _SLACK).any(axis=1)).tolist():
+        sizes = np.array([(frame.size or (_UNBOUNDED, _UNBOUNDED)) * 2 for frame in self.frames], np.float32)
+        boxes = np.minimum(np.maximum(stated, 0), sizes.reshape(-1, 4).take(frames, axis=0))
+        usable = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        usable[np.flatnonzero(np.isinf(stated)) // 4] = False
+        faulty = ~usable
+        faulty[np.flatnonzero(np.abs(boxes - stated) > _SLACK) // 4] = True
+        for row in np.flatnonzero(faulty).tolist():
             x1, y1, x2, y2 = stated[row].tolist()
             if usable[row]:
                 verdict = "reaches outside the frame, and is cut to it"
@@ -172,7 +174,7 @@ class Collector:
             self.problems.append(self.problem_at(frame.file, self.objects.places[row], message))
         return boxes, usable
 
-    def _measure_suspects(self, frames: NDArray[np.int64], boxes: NDArray[np.float64]) -> None:
+    def _measure_suspects(self, frames: NDArray[np.int64], boxes: Boxes) -> None:
         """Opening every image of unstated size is slow, so open those whose boxes overhang the first."""
         unsized = np.array([not frame.size and not frame.fault for frame in self.frames], np.bool_)
         usual = next(
@@ -197,6 +199,10 @@ class Collector:
         rows = rows[np.argsort(frames[rows], kind="stable")]
         ends = np.searchsorted(frames[rows], np.arange(len(self.frames) + 1)).tolist()
         return rows, list(map(slice, ends, ends[1:]))
+
+
+def box_areas(boxes: Boxes) -> NDArray[np.float32]:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
 def bounds(points: Sequence[float]) -> tuple[float, float, float, float]:

@@ -3,13 +3,16 @@
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from godiff_edge.data.images import IMAGE_SUFFIXES
 from godiff_edge.errors import UserError
 
 MAX_DEPTH = 32
+_ENTRIES_TO_TRY = 1000
 _SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "System Volume Information", "$RECYCLE.BIN")
 
 
@@ -55,9 +58,18 @@ def descend(folder: Path, *steps: str) -> Path:
     """`folder / step / ...`, with each step spelled as it is on disk."""
     for step in steps:
         if step and not os.path.lexists(folder / step):
-            step = next((name for name in names_in(folder) if fold(name) == fold(step)), step)
+            step = _respell(folder, step)
         folder = folder.parent if step == ".." else folder / step
     return folder
+
+
+def _respell(folder: Path, step: str) -> str:
+    """Most guesses at a folder's name fail, and the folder may hold 100,000 images, so give up early."""
+    with suppress(OSError, ValueError), os.scandir(folder) as entries:
+        for entry in islice(entries, _ENTRIES_TO_TRY):
+            if fold(entry.name) == fold(step):
+                return entry.name
+    return step
 
 
 class ImageFinder:
@@ -68,7 +80,12 @@ class ImageFinder:
         self._folders = [folder for folder in folders if os.path.isdir(folder)] or folders[:1]  # noqa: PTH112
         self._places: dict[str, list[Path]] = {}  # For the folder part of a name.
         self._entries = cache(lambda folder: _by_spelling(names_in(folder), fold, str))
-        self._images = cache(_images_in)
+        self._images = cache(lambda folder: set(filter(is_image, names_in(folder))))
+        self._respelled = cache(
+            lambda folder: _by_spelling(
+                sorted(self._images(folder)), lambda name: fold(stem(name)), stem, fold
+            )
+        )
 
     def find(self, name: str) -> Path | None:
         """`name` may lack its suffix, have backslashes, or be a path on the machine that labelled it."""
@@ -76,8 +93,10 @@ class ImageFinder:
         if parent not in self._places:
             self._places[parent] = self._places_for(parent)
         for place in self._places[parent]:
-            images = self._images(place)
-            if found := images.get(name) or images.get(fold(name)):
+            found: str | None = name
+            if name not in self._images(place):
+                found = self._respelled(place).get(name) or self._respelled(place).get(fold(name))
+            if found:
                 self._places[parent] = [place]  # So that a namesake elsewhere never replaces a missing image.
                 return place / found
         return None
@@ -106,12 +125,6 @@ class ImageFinder:
             else:
                 return None
         return folder
-
-
-def _images_in(folder: Path) -> dict[str, str]:
-    return _by_spelling(
-        list(filter(is_image, names_in(folder))), lambda name: fold(stem(name)), stem, fold, str
-    )
 
 
 def _by_spelling(names: list[str], *spellings: Callable[[str], str]) -> dict[str, str]:

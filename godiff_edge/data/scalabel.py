@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from godiff_edge.data.annotation_files import MAX_BYTES_PER_IMAGE, BrokenFile, json_lines, read_json
-from godiff_edge.data.collector import CROWD, OBJECT, Collector
+from godiff_edge.data.collector import CROWD, OBJECT, Collector, Objects
 from godiff_edge.data.finder import ImageFinder, descend, names_in
 from godiff_edge.data.naming import split_of, weather_of_attributes
 from godiff_edge.data.records import Dataset
@@ -36,7 +39,7 @@ class _Flags(msgspec.Struct, gc=False):
 
 
 class _Label(msgspec.Struct, gc=False):
-    category: str | None = None
+    category: str
     box2d: _Box | None = None
     attributes: _Flags | None = None
 
@@ -90,39 +93,47 @@ def read_scalabel(path: Path) -> Dataset:
     """`path` is a file of frames, or a folder with a file per image."""
     collector = Collector(lambda file: json_lines(file, _entries(read_json(file, list[_Entries] | _Entries))))
     finder = ImageFinder(_image_folders(path))
+    labels: list[list[_Label]] = []  # Per frame.
     if path.is_file():
         content = read_json(path, list[_Frame] | _Project)
-        _add(collector, finder, path, content if isinstance(content, list) else content.frames)
-    for name in with_suffix(names_in(path), ".json"):
+        labels = [
+            _add_frame(collector, finder, path, entry)
+            for entry in (content if isinstance(content, list) else content.frames)
+        ]
+    for file in (path / name for name in with_suffix(names_in(path), ".json")):
         try:
-            _add(collector, finder, path / name, [read_json(path / name, _Frame, MAX_BYTES_PER_IMAGE)])
+            labels.append(_add_frame(collector, finder, file, read_json(file, _Frame, MAX_BYTES_PER_IMAGE)))
         except BrokenFile as error:
-            collector.reject(collector.add_frame(finder, Path(name).stem, path / name), error.problem)
+            collector.reject(collector.add_frame(finder, file.stem, file), error.problem)
+            labels.append([])
+    collector.objects = _objects(labels, one_file=path.is_file())
     return collector.finish("bdd100k", [path.parent if path.is_file() else path])
 
 
-def _add(collector: Collector, finder: ImageFinder, file: Path, entries: list[_Frame]) -> None:
-    place = 0
-    entries.reverse()
-    while entries:  # Each is let go once it is taken over, which halves the peak of memory.
-        entry = entries.pop()
-        name = f"{entry.video}/{entry.name}" if entry.video else entry.name
-        frame = collector.add_frame(finder, name, file, entry.size and (entry.size.width, entry.size.height))
-        if tags := entry.attributes:
-            frame.weather = weather_of_attributes(tags.weather, tags.timeofday)
-        for label in entry.labels or [label for moment in entry.frames for label in moment.objects]:
-            box, flags, category = label.box2d, label.attributes, label.category
-            if box and category:  # Lanes and drivable areas have no box.
-                crowd = category in _IGNORED_AS or (flags and (flags.crowd or flags.ignored))
-                corners = box.x1, box.y1, box.x2 + 1, box.y2 + 1  # Scalabel includes the last pixel.
-                collector.add_object(
-                    _IGNORED_AS.get(category, category), corners, place, CROWD if crowd else OBJECT
-                )
-            elif box:
-                collector.reject(
-                    frame, collector.problem_at(file, place, f"a box in {name} has no category.")
-                )
-            place += 1
+def _add_frame(collector: Collector, finder: ImageFinder, file: Path, entry: _Frame) -> list[_Label]:
+    name = f"{entry.video}/{entry.name}" if entry.video else entry.name
+    frame = collector.add_frame(finder, name, file, entry.size and (entry.size.width, entry.size.height))
+    if tags := entry.attributes:
+        frame.weather = weather_of_attributes(tags.weather, tags.timeofday)
+    return entry.labels or [label for moment in entry.frames for label in moment.objects]
+
+
+def _objects(by_frame: list[list[_Label]], one_file: bool) -> Objects:
+    labels: list[Any] = list(chain.from_iterable(by_frame))
+    frames = np.repeat(np.arange(len(by_frame)), [len(group) for group in by_frame])
+    rows = np.flatnonzero([label.box2d is not None for label in labels])  # Lanes and areas have no box.
+    if len(rows) < len(labels):
+        labels = [labels[row] for row in rows.tolist()]
+    boxes = (msgspec.structs.astuple(label.box2d) for label in labels)
+    corners = np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(labels)).reshape(-1, 4)
+    corners[:, 2:] += 1  # Scalabel includes the last pixel.
+    names: list[str | None] = [_IGNORED_AS.get(label.category, label.category) for label in labels]
+    crowd = [
+        label.category in _IGNORED_AS or bool((flags := label.attributes) and (flags.crowd or flags.ignored))
+        for label in labels
+    ]
+    places = rows if one_file else rows - np.searchsorted(frames, frames[rows])
+    return Objects(frames[rows], corners, names, np.where(crowd, CROWD, OBJECT), [], places)
 
 
 def _entries(level: list[_Entries] | _Entries) -> Iterator[msgspec.Raw]:
