@@ -35,7 +35,7 @@ def generate(recipe: GenerateRecipe, data: Dataset, out: Path, *, overwrite: boo
 
     entries = [*dict.fromkeys([*recipe.domains, *_earlier_domains(out)]), SHEET_FILE, PAGE_FILE]
     with open_job(out, [*entries, GENERATION_FILE], [settings, inputs], data.folders, overwrite) as job:
-        records = make(recipe, frames, job)
+        records = make(recipe, data, frames, job)
         if not records:
             raise UserError(f"No image of '{data.name}' could be read.")
         done = {made.frame for made in records}

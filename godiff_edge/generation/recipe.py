@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
-from godiff_edge.errors import suggestion
+from godiff_edge.errors import UserError, suggestion
 from godiff_edge.settings import Settings
 from godiff_edge.weather.names import WEATHERS, Weather
 
@@ -78,11 +78,14 @@ class Edit(Settings):
 class Encoder(Settings):
     kind: Literal["open_clip", "dinov2"] = "open_clip"
     model: str = DEFAULT_CLIP
-    side: int | None = Field(None, ge=28, le=1024)  # Pixels. None: the model's own.
+    side: int | None = Field(None, ge=28, le=1024)  # Pixels. None: CLIP's own, or 224 for DINOv2.
 
 
 class Filter(Settings):
     form: Literal["per-image", "paper"] = "per-image"
+    # A generated crop is compared with: its source crop's embedding, as in the paper; its class's mean
+    # embedding, since a car drawn from noise is another car; or, after an edit, its source crop's patches.
+    compare: Literal["embedding", "class", "patches"] = "embedding"
     encoder: Encoder = Encoder()
     cosine: Annotated[float, Field(ge=-1, le=1)] | None = None  # A fixed threshold. None: calibrate.
     catch: float = Field(0.95, gt=0, lt=1)  # The share of mismatched crops that calibration rejects.
@@ -153,3 +156,8 @@ class GenerateRecipe(Settings):
         """`prompts`, which every diffusion recipe has."""
         assert self.prompts is not None
         return self.prompts
+
+
+def check_tunable(recipe: GenerateRecipe) -> None:
+    if recipe.generator == "render":
+        raise UserError("The render generator has no weights. Fine-tune `diffusion` or `diffusion-edit`.")

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from godiff_edge.data.images import read_sample, write_image
-from godiff_edge.data.records import Image
+from godiff_edge.data.records import Dataset, Image
 from godiff_edge.errors import UserError
 from godiff_edge.generation.job import Frame, Job, chunked
 from godiff_edge.generation.recipe import GenerateRecipe
@@ -35,7 +35,7 @@ def store(workspace: Path, made: Made, image: Image) -> None:
     write_image(path, image)
 
 
-def render_frames(recipe: GenerateRecipe, frames: Sequence[Frame], job: Job) -> list[Made]:
+def render_frames(recipe: GenerateRecipe, data: Dataset, frames: Sequence[Frame], job: Job) -> list[Made]:
     def work(chunk: Sequence[Frame]) -> list[Made]:
         records = []
         for frame, image in readable(chunk):
