@@ -1,6 +1,6 @@
-"""Rewrites of a graph's two ends that keep an INT8 CPU graph in integers, channels last, from end to end.
+"""Rewrites that keep an INT8 CPU graph in integers, channels last, from the frame to the heads.
 
-Both compute what the graph computed before, in FP32; `int8` then lowers them like any other layer.
+Each computes in FP32 what the graph computed before; `int8` then lowers the result like any other graph.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto
 
-from godiff_edge.export.graph import Builder, Graph, attributes
+from godiff_edge.export.graph import Builder, Graph, attributes, is_full_precision
 from godiff_edge.runtime.bundle import INPUT_NAME
 
 _TO_NCHW, _TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
@@ -26,6 +26,8 @@ def lay_out_for_cpu(graph: Graph) -> Graph:
             _write_stem(builder, *stem)
         elif node.name in heads and _is_pointwise(graph, node):
             _write_head(builder, node)
+        elif _is_doubling(graph, node):
+            _write_doubling(builder, node)
         elif not (stem and node is graph.activated(stem[0])):
             builder.nodes.append(node)
     return builder.graph()
@@ -155,3 +157,30 @@ def _write_head(builder: Builder, head: NodeProto) -> None:
     result = builder.add("Gemm", [result, weight, *head.input[2:]], f"{name}/product", name, transB=1)
     result = _reshape(builder, result, f"{name}/map", (batch, rows, columns, channels))
     builder.add("Transpose", [result], head.output[0], perm=_TO_NCHW)
+
+
+def _is_doubling(graph: Graph, node: NodeProto) -> bool:
+    """Whether it is torch's nearest-neighbour upsampling by two."""
+    if node.op_type != "Resize" or is_full_precision(node):
+        return False
+    settings, before = attributes(node), graph.shape(node.input[0]) or ()
+    rule = [settings.get(key) for key in ("mode", "coordinate_transformation_mode", "nearest_mode")]
+    doubled = (*before[:2], *(2 * side for side in before[2:]))
+    return (
+        rule == [b"nearest", b"asymmetric", b"floor"]
+        and len(before) == 4
+        and graph.shape(node.output[0]) == doubled
+    )
+
+
+def _write_doubling(builder: Builder, resize: NodeProto) -> None:
+    """Gather copies a whole cell at once, where Resize, channels last, copies a byte."""
+    name = resize.name
+    batch, channels, rows, columns = builder.source.shape(resize.input[0]) or ()
+    cells = np.arange(rows * columns).reshape(rows, columns).repeat(2, 0).repeat(2, 1)
+    result = builder.add("Transpose", resize.input[:1], f"{name}/nhwc", perm=_TO_NHWC)
+    result = _reshape(builder, result, f"{name}/cells", (batch, rows * columns, channels))
+    result = builder.add(
+        "Gather", [result, builder.constant(f"{name}/sources", cells)], f"{name}/doubled", axis=1
+    )
+    builder.add("Transpose", [result], resize.output[0], perm=_TO_NCHW)

@@ -52,7 +52,7 @@ def export(
 ) -> Manifest:
     """Write the bundle, or raise UserError and write nothing. `target` is the profile's name, for the record.
 
-    `data` is labelled source data. Without it, the run's own frames calibrate and check, and no AP is measured.
+    `data` is labelled source data. Without it, the run's own frames stand in, and no AP is measured.
     """
     with output_folder(out, _ENTRIES, overwrite=overwrite, inputs=data.folders if data else ()) as workspace:
         detector, info = load_run(run)
@@ -120,25 +120,24 @@ def _reference(
         return Parity.of(torch_predictor(detector, info), chosen, info.model.min_score)
 
     parity, clear_score = parity_on(frames), 2 * info.model.min_score
-    # A run of a few steps scores nothing over its cut-off anywhere. An empty output would prove nothing.
-    if parity.best_score < clear_score and info.model.min_score > _FAINT_SCORE:
-        if frames is kept or not kept.samples or parity_on(kept).best_score < clear_score:
-            logger.warning(
-                "This run is barely trained: no score reaches %g. So that there are detections to check, "
-                "the bundle keeps scores down to %g, not %g.",
-                *(clear_score, _FAINT_SCORE, info.model.min_score),
-            )
-            info = info.model_copy(
-                update={"model": info.model.model_copy(update={"min_score": _FAINT_SCORE})}
-            )
-            weights = detector.state_dict()
-            detector = build_detector(info.model, info.classes, info.architecture)
-            detector.load_state_dict(weights)
-            parity = parity_on(frames)
+    # A run of a few steps scores nothing well over its cut-off, and two empty outputs would prove nothing.
+    is_faint = parity.best_score < clear_score and info.model.min_score > _FAINT_SCORE
+    if is_faint and frames is not kept and kept.samples:  # Or else it is the data that shows nothing.
+        is_faint = parity_on(kept).best_score < clear_score
+    if is_faint:
+        logger.warning(
+            f"This run is barely trained: no score reaches {clear_score:g}. So that there are detections to "
+            f"check, the bundle keeps scores down to {_FAINT_SCORE:g}, not {info.model.min_score:g}."
+        )
+        spec, weights = info.model.model_copy(update={"min_score": _FAINT_SCORE}), detector.state_dict()
+        info = info.model_copy(update={"model": spec})
+        detector = build_detector(spec, info.classes, info.architecture)
+        detector.load_state_dict(weights)
+        parity = parity_on(frames)
     if not parity.best_score > 0:  # Nor is NaN.
         raise UserError(
-            f"The run finds nothing in {len(parity.images)} frames of {frames.name}, so there are no detections "
-            "to check the export with. Train it for longer, or pass --data with frames that show its classes."
+            f"The run finds nothing in {len(parity.images)} frames of {frames.name}, so there are no "
+            "detections to compare. Train it for longer, or pass --data with frames that show its classes."
         )
     return detector, info, parity
 

@@ -1,4 +1,4 @@
-"""The frames that an export calibrates on and is checked on: source frames, as they are and in each weather."""
+"""What an export calibrates on and is checked on: source frames, as they are and in each weather."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,7 +23,7 @@ def kept_frames(run: Path, info: RunInfo) -> Dataset:
 
 
 def subset(dataset: Dataset, domain: str, count: int) -> Dataset:
-    """Up to `count` frames from all through the set, and other ones for each domain where there are enough."""
+    """Up to `count` frames from all through the set; where there are enough, each domain gets its own."""
     total = len(dataset.samples)
     if total <= count:
         return dataset

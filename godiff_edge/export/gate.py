@@ -25,7 +25,7 @@ _CONFIDENCE = 0.999  # Of each of the twelve tests, so that about one sound expo
 
 @dataclass(frozen=True)
 class Loss:
-    """In points of AP50, as the whole area under the precision curve: 11 points would add steps of their own."""
+    """In points of AP50, as the whole area under the precision curve: 11 points would add steps."""
 
     run: float
     bundle: float

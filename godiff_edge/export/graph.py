@@ -93,7 +93,7 @@ class Graph:
         return [node for node in self.nodes if node.op_type in LAYER_TYPES and not is_full_precision(node)]
 
     def activated(self, node: NodeProto) -> NodeProto:
-        """The clamp that alone reads the node, and that a runtime fuses with it; otherwise the node itself."""
+        """The clamp that alone reads the node, which a runtime fuses with it; or else the node itself."""
         readers = self.readers[node.output[0]]
         fuses = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip")
         return readers[0] if fuses and not is_full_precision(readers[0]) else node

@@ -1,8 +1,8 @@
 """INT8, written into the graph as QuantizeLinear and DequantizeLinear, in the form that each target fuses.
 
 A CPU wants unsigned activations with a zero point, an integer bias, and every tensor between two convolutions
-in integers. TensorRT wants symmetric values, a float bias, and only the inputs of layers marked. In both, what
-a head hands to decoding is never rounded: boxes and scores would have to share a range.
+in integers. TensorRT wants symmetric values, a float bias, and only the inputs of layers marked. In both,
+what a head hands to decoding is never rounded: boxes and scores would have to share a range.
 """
 
 from collections.abc import Collection
@@ -13,11 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto
 
-from godiff_edge.export.calibration import Ranges
+from godiff_edge.export.calibration import Batches, Observed, observe
 from godiff_edge.export.graph import Builder, Graph, attributes, is_full_precision
+from godiff_edge.export.rounding import Rounded, round_weights
 
-_ARITHMETIC = {"Add", "Concat", "AveragePool"}  # They have integer kernels, and a range of their own.
-_MOVERS = {"MaxPool", "Resize", "Transpose", "Reshape"}  # They work on the integers as they are.
+# They have integer kernels, and a range of their own.
+_ARITHMETIC = {"Add", "Mul", "Sigmoid", "Concat", "AveragePool"}
+# They work on the integers as they are.
+_MOVERS = {"MaxPool", "Resize", "Transpose", "Reshape", "Flatten", "Gather"}
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,25 @@ class _Integers:
 
 
 class Int8:
-    def __init__(self, graph: Graph, for_cpu: bool, amx: bool = False) -> None:
+    def __init__(self, graph: Graph, calibration: Batches, for_cpu: bool, amx: bool = False) -> None:
         self.graph, self.for_cpu, self.amx = graph, for_cpu, amx
-        self.layers = [layer.name for layer in graph.layers if self._can_quantise(layer)]
+        layers = [layer for layer in graph.layers if self._can_quantise(layer)]
+        self.layers = [layer.name for layer in layers]
+        # Enough for any choice of float layers.
+        tensors = {name for layer in layers for name in layer.input} - set(graph.constants)
+        tensors |= (self._integer_tensors if for_cpu else self._shortcuts)(set(self.layers))
+        biased = {layer.input[0] for layer in layers if layer.input[2:]}
+        lows, highs, means = observe(graph, calibration, tensors, biased)
+        self.ranges = {name: (-_reach(-lows[name]), _reach(highs[name])) for name in tensors}
+        self.weights = {
+            layer.name: self._rounded_weights(layer, means) for layer in layers if not self._pools(layer)
+        }
 
-    def tensors_to_measure(self) -> set[str]:
-        """Enough for any choice of float layers."""
-        names = set(self.layers)
-        inputs = {layer.input[0] for layer in self.graph.layers if layer.name in names}
-        return inputs | (self._integer_tensors(names) if self.for_cpu else self._shortcuts(names))
-
-    def lower(self, ranges: Ranges, float_layers: Collection[str]) -> Graph:
+    def lower(self, float_layers: Collection[str]) -> Graph:
         layers = set(self.layers) - set(float_layers)
         produced = self._integer_tensors(layers) if self.for_cpu else set()
         shortcuts = set() if self.for_cpu else self._shortcuts(layers)
-        writer = _Writer(self, ranges)
+        writer = _Writer(self)
         for node in self.graph.nodes:
             inputs, output = list(node.input), node.output[0]
             if node.op_type == "DequantizeLinear":  # The frame itself: see cpu_layout.
@@ -55,6 +62,9 @@ class Int8:
                 continue
             if node.name in layers:
                 inputs = writer.layer_inputs(node)
+            elif node.name in float_layers and inputs[0] in writer.integers and self.for_cpu:
+                # Found between two roundings, onnxruntime would quantise the layer after all. This hides one.
+                inputs[0] = writer.add("Sum", inputs[:1], f"{node.name}/input")
             elif node.op_type == "Add":
                 inputs = [writer.rounded(name) if name in shortcuts else name for name in inputs]
             if output in produced:
@@ -64,13 +74,32 @@ class Int8:
                 writer.rewire(node, inputs, node.output)
         return writer.graph()
 
+    def _rounded_weights(self, layer: NodeProto, means: Observed) -> Rounded:
+        weight, *biases = (self.graph.constants[name] for name in layer.input[1:])
+        low, high = self.ranges[layer.input[0]]
+        bias, input_means = (biases[0], means[layer.input[0]].mean(0)) if biases else (None, None)
+        return round_weights(
+            weight.swapaxes(0, _output_axis(layer)), bias, input_means, (high - low) / 255 or 1.0
+        )
+
     def _can_quantise(self, layer: NodeProto) -> bool:
         constants = self.graph.constants
+        if self._pools(layer):
+            return self.for_cpu
         if layer.op_type == "ConvTranspose" or not all(name in constants for name in layer.input[1:]):
             return False
         if layer.op_type == "Conv":  # On a CPU it is only fast if its output is rounded too.
             return not self.for_cpu or layer.output[0] in self.graph.before_layers
         return constants[layer.input[1]].ndim == 2
+
+    def _pools(self, node: NodeProto) -> bool:
+        """Whether it is a weighted sum of gathered features, which as bytes are a quarter of the traffic."""
+        gathered = (other.output[0] for other in self.graph.nodes if other.op_type == "Gather")
+        return (
+            node.op_type == "MatMul"
+            and node.input[0] not in self.graph.constants
+            and node.input[1] in gathered
+        )
 
     def _integer_tensors(self, layers: set[str]) -> set[str]:
         """What a CPU computes straight into integers: convolutions' outputs, and what joins them."""
@@ -79,15 +108,16 @@ class Int8:
         integers = {node.output[0] for node in graph.nodes if node.op_type == "DequantizeLinear"}
         for node in graph.nodes:
             output = graph.activated(node).output[0]
-            if node.op_type == "Conv" and node.name in layers:
-                integers.add(output)
-            elif is_full_precision(node) or output not in graph.before_layers:
+            if is_full_precision(node) or output not in graph.before_layers:
                 continue
+            if node.name in layers:  # Any other matrix product gives floats as fast as integers.
+                if node.op_type == "Conv" or output != node.output[0] or self._pools(node):
+                    integers.add(output)
             elif _moves(node) and node.input[0] in integers:
                 integers.add(node.output[0])
             elif node.op_type in _ARITHMETIC and integers.issuperset(node.input):
-                if not any(reader.name in kept_float for reader in graph.readers[output]):
-                    integers.add(output)
+                feeds_float = any(reader.name in kept_float for reader in graph.readers[output])
+                integers.update(() if feeds_float else [output])
         return integers
 
     def _shortcuts(self, layers: set[str]) -> set[str]:
@@ -102,14 +132,24 @@ class Int8:
         return shortcuts - set(self.graph.constants)
 
 
+def _reach(peaks: NDArray[np.float32]) -> float:
+    """Where a range ends. Giving up the rarest peaks of single channels buys finer steps for all the rest."""
+    return max(0.0, float(np.percentile(peaks, 99.5) if peaks.ndim > 1 else peaks.max()))
+
+
+def _output_axis(layer: NodeProto) -> int:
+    """Of the weight. Each output channel has a scale of its own."""
+    return 0 if layer.op_type == "Conv" or attributes(layer).get("transB") else 1
+
+
 def _moves(node: NodeProto) -> bool:
     return node.op_type in _MOVERS and attributes(node).get("mode", b"nearest") == b"nearest"
 
 
 class _Writer(Builder):
-    def __init__(self, plan: Int8, ranges: Ranges) -> None:
+    def __init__(self, plan: Int8) -> None:
         super().__init__(plan.graph)
-        self.for_cpu, self.amx, self.ranges = plan.for_cpu, plan.amx, ranges
+        self.plan = plan
         self.integers: dict[str, _Integers] = {}
         self.restored: dict[str, str] = {}  # A tensor, and the name of its value after rounding.
 
@@ -125,9 +165,9 @@ class _Writer(Builder):
         self._restore(tensor, _Integers(f"{tensor}/int8", before.scale, before.parameters))
 
     def quantise(self, tensor: str, source: str, result: str) -> None:
-        low, high = self.ranges[tensor]
-        scale = ((high - low) / 255 if self.for_cpu else max(high, -low) / 127) or 1.0
-        zero = np.uint8(round(-low / scale)) if self.for_cpu else np.int8(0)
+        low, high = self.plan.ranges[tensor]
+        scale = ((high - low) / 255 if self.plan.for_cpu else max(high, -low) / 127) or 1.0
+        zero = np.uint8(round(-low / scale)) if self.plan.for_cpu else np.int8(0)
         parameters = (
             self.constant(f"{tensor}/scale", np.float32(scale)),
             self.constant(f"{tensor}/zero", zero),
@@ -142,37 +182,29 @@ class _Writer(Builder):
 
     def layer_inputs(self, layer: NodeProto) -> list[str]:
         activations = self.rounded(layer.input[0])
-        weight, *biases = (self.source.constants[name] for name in layer.input[1:])
-        # The axis of the output channels, each of which has its own scale.
-        axis = 0 if layer.op_type == "Conv" or attributes(layer).get("transB") else 1
-        others = tuple(other for other in range(weight.ndim) if other != axis)
-        input_scale = self.integers[layer.input[0]].scale
-        scales = np.maximum(np.abs(weight).max(others) / 127, 1e-12)
-        for bias in biases:  # A channel whose weights have all but died must not overflow its int32 bias.
-            scales = np.maximum(scales, np.abs(bias) / input_scale / 2**30)
-        steps = np.expand_dims(scales, others)
-        levels = np.rint(weight / steps)
-        name = f"{layer.name}/weight"
-        if not self.for_cpu:  # TensorRT 8 wants float weights behind both operators.
-            parameters = self._channel_parameters(name, scales, np.int8(0))
-            stored = self.add(
-                "QuantizeLinear",
-                [self.constant(name, levels * steps), *parameters],
-                f"{name}/int8",
-                axis=axis,
-            )
-            restored = self.add("DequantizeLinear", [stored, *parameters], f"{name}/rounded", axis=axis)
-            return [activations, restored, *layer.input[2:]]
+        if layer.name not in self.plan.weights:
+            return [activations, self.rounded(layer.input[1])]
+        rounded, axis = self.plan.weights[layer.name], _output_axis(layer)
+        levels, scales = rounded.levels.swapaxes(0, axis), rounded.scales
+        weight, bias = f"{layer.name}/weight", f"{layer.name}/bias"
+        if not self.plan.for_cpu:  # TensorRT 8 wants float weights behind both operators.
+            parameters = self._channel_parameters(weight, scales, np.int8(0))
+            self.constant(weight, (rounded.levels.T * scales).T.swapaxes(0, axis))
+            stored = self.add("QuantizeLinear", [weight, *parameters], f"{weight}/int8", axis=axis)
+            restored = self.add("DequantizeLinear", [stored, *parameters], f"{weight}/rounded", axis=axis)
+            return [
+                activations,
+                restored,
+                *([] if rounded.bias is None else [self.constant(bias, rounded.bias)]),
+            ]
         # onnxruntime gives a convolution to AMX only if its weights have a zero point, and AMX pays only for
         # deep ones. The shift changes no result.
-        is_deep = layer.op_type == "Conv" and weight.shape[1] >= 128 and weight[0].size >= 512
-        zero = np.int8(-1 if self.amx and is_deep else 0)
-        inputs = [activations, self._stored(name, levels + zero, scales, zero, axis)]
-        for bias in biases:
-            bias_scales = scales * np.float32(input_scale)
-            inputs.append(
-                self._stored(f"{layer.name}/bias", np.rint(bias / bias_scales), bias_scales, np.int32(0), 0)
-            )
+        is_deep = layer.op_type == "Conv" and levels.shape[1] >= 128 and levels[0].size >= 512
+        zero = np.int8(-1 if self.plan.amx and is_deep else 0)
+        inputs = [activations, self._stored(weight, levels + zero, scales, zero, axis)]
+        if rounded.bias is not None:
+            scales = scales * np.float32(self.integers[layer.input[0]].scale)
+            inputs.append(self._stored(bias, np.rint(rounded.bias / scales), scales, np.int32(0), 0))
         return inputs
 
     def _stored(

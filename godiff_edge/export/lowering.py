@@ -1,17 +1,15 @@
 """From the FP32 graph to one at the target's precision that has passed its checks."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import islice
 
-import numpy as np
-from numpy.typing import NDArray
-
 from godiff_edge.errors import UserError, suggestion
-from godiff_edge.export.calibration import measure_ranges
+from godiff_edge.export.calibration import Batches
 from godiff_edge.export.cpu_layout import lay_out_for_cpu
+from godiff_edge.export.equalisation import equalise
 from godiff_edge.export.fp16 import Fp16
 from godiff_edge.export.gate import DomainResult, Gate
 from godiff_edge.export.graph import Graph
@@ -43,7 +41,8 @@ class Trial:
             if not result.passed:
                 by_class, by_object = result.per_class, result.per_object
                 return (
-                    f"it loses accuracy in the {domain} domain (mAP {by_class.run:.1f} to {by_class.bundle:.1f}; "
+                    f"it loses accuracy in the {domain} domain "
+                    f"(mAP {by_class.run:.1f} to {by_class.bundle:.1f}; "
                     f"AP over all objects {by_object.run:.1f} to {by_object.bundle:.1f})"
                 )
         return None
@@ -60,29 +59,28 @@ def try_graph(graph: Graph, precision: str, batch: int, parity: Parity, gate: Ga
 def lower(
     graph: Graph,
     profile: Profile,
-    calibration: Iterable[NDArray[np.uint8]],
+    calibration: Batches,
     parity: Parity,
     gate: Gate | None,
 ) -> Trial:
     """While the checks fail, leave the 1, 2, 4, ... most sensitive layers in FP32."""
-    method = _method(graph, profile)
     chosen = _matching(profile.float_layers, [layer.name for layer in graph.layers])
+    method = _calibrated(graph, profile, calibration, parity)
     layers = [name for name in method.layers if name not in chosen]
     if not layers:
         raise UserError(
             f"float_layers leaves no layer in {profile.precision}. Export to an FP32 target instead."
         )
-    ranges = measure_ranges(method.graph, method.tensors_to_measure(), calibration)
 
     def distortion(lowered: Sequence[str]) -> float:
-        candidate = method.lower(ranges, set(method.layers) - set(lowered))
+        candidate = method.lower(set(method.layers) - set(lowered))
         return parity.distortion(parity.outputs(OnnxBackend(candidate.serialised()), profile.batch))
 
     ranking = islice(most_sensitive(layers, distortion), int(profile.gate.max_float_share * len(layers)))
     found: list[str] = []
     while True:
         kept = (*chosen, *found)
-        trial = try_graph(method.lower(ranges, kept), profile.precision, profile.batch, parity, gate)
+        trial = try_graph(method.lower(kept), profile.precision, profile.batch, parity, gate)
         if trial.fault is None:
             return replace(trial, float_layers=kept)
         state = (
@@ -98,13 +96,14 @@ def lower(
         found += more
 
 
-def _method(graph: Graph, profile: Profile) -> Fp16 | Int8:
+def _calibrated(graph: Graph, profile: Profile, calibration: Batches, parity: Parity) -> Fp16 | Int8:
     if profile.precision == "fp16":
-        return Fp16(graph)
+        return Fp16(graph, calibration)
+    graph = equalise(graph, parity.batches(profile.batch))
     if not profile.for_cpu:
-        return Int8(graph, for_cpu=False)
+        return Int8(graph, calibration, for_cpu=False)
     amx = "amx_int8" in cpu_flags() if profile.amx == "auto" else profile.amx
-    return Int8(lay_out_for_cpu(graph), for_cpu=True, amx=amx)
+    return Int8(lay_out_for_cpu(graph), calibration, for_cpu=True, amx=amx)
 
 
 def _matching(patterns: Sequence[str], layers: Sequence[str]) -> list[str]:

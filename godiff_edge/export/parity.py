@@ -37,12 +37,14 @@ class Parity:
         """A batch of the frames with the surest detections."""
         return self.images[np.resize(np.argsort(-(self.expected["scores"] ** 2).sum(1)), batch)]
 
-    def outputs(self, backend: Backend, batch: int) -> Outputs:
+    def batches(self, batch: int) -> Iterator[NDArray[np.uint8]]:
+        """The last is filled up with the first frames."""
         count = len(self.images)
-        # The last batch is filled up with the first frames.
-        rows = (np.arange(start, start + batch) % count for start in range(0, count, batch))
-        found = _joined([backend.run(self.images[chosen]) for chosen in rows])
-        return {name: values[:count] for name, values in found.items()}
+        return (self.images[np.arange(start, start + batch) % count] for start in range(0, count, batch))
+
+    def outputs(self, backend: Backend, batch: int) -> Outputs:
+        found = _joined([backend.run(images) for images in self.batches(batch)])
+        return {name: values[: len(self.images)] for name, values in found.items()}
 
     def agreement(self, found: Outputs, precision: str) -> Agreement:
         return compare(self.expected, found, TOLERANCES[precision], self.min_score)

@@ -89,9 +89,9 @@ def _faults(graph: Graph, node: NodeProto) -> Iterator[str]:
         yield "uint8 can only be cast"
     if TensorProto.DOUBLE in kinds:
         yield "there is no FP64"
-    if all(graph.shape(name) is not None for name in node.input if name):
-        if any(graph.shape(name) is None for name in node.output):
-            yield "its output size is not fixed"
+    inputs_are_fixed = all(graph.shape(name) is not None for name in node.input if name)
+    if inputs_are_fixed and any(graph.shape(name) is None for name in node.output):
+        yield "its output size is not fixed"
     if operator in _OVERFLOW_IN_FP16 and kinds[0] == TensorProto.FLOAT16:
         yield "a norm overflows in FP16"
     if operator == "TopK":
