@@ -132,8 +132,10 @@ def _explain(fault: ErrorDetails, values: Any, schema: type[Settings]) -> str:
     steps = []
     for step in fault["loc"]:
         # Pydantic also lists which member of a union it tried, which is no key of the user's.
-        if isinstance(values, list) or (isinstance(values, dict) and step in values):
-            values = values[step] if isinstance(values, dict) or step in range(len(values)) else None
+        if isinstance(values, list):
+            values = values[step] if isinstance(step, int) and step < len(values) else None
+        elif isinstance(values, dict) and step in values:
+            values = values[step]
         elif not (fault["type"] == "missing" and step == fault["loc"][-1]):
             continue
         steps.append(str(step))
