@@ -83,7 +83,8 @@ def check_data(path: Path, out: Path | None = None, *, overwrite: bool = False) 
 
 def _check(datasets: dict[Found, Dataset], path: Path, checkup: Checkup) -> dict[Dataset, list[Sample]]:
     """Fill in `checkup`, and give each set's usable samples."""
-    seen, usable = _Seen(), {}
+    seen = _Seen()
+    usable: dict[Dataset, list[Sample]] = {}
     for entry, dataset in datasets.items():
         fresh = list(
             dict.fromkeys(s.path for s in dataset.samples if s.path not in seen.images and s.path.is_file())

@@ -18,7 +18,7 @@ from godiff_edge.data.finder import ImageFinder, descend
 from godiff_edge.data.images import image_size
 from godiff_edge.data.naming import weather_of_attributes
 from godiff_edge.data.records import ANY_CLASS, Dataset, Sample
-from godiff_edge.data.source import Source, head, image_folders, with_suffix
+from godiff_edge.data.source import Source, head, image_folders, whole_set_files
 from godiff_edge.files import atomic
 
 Id = int | float | str
@@ -72,7 +72,7 @@ class _Entries(msgspec.Struct):
 
 
 def sources(folder: Path, names: list[str]) -> Iterator[Source]:
-    for name in with_suffix(names, ".json"):
+    for name in whole_set_files(names, ".json"):
         if re.match(_OTHER_TASKS, name) and len(names) > 1:
             continue
         start = head(folder / name)
@@ -83,6 +83,7 @@ def sources(folder: Path, names: list[str]) -> Iterator[Source]:
 
 
 def read_coco(path: Path) -> Dataset:
+    path = path.absolute()
     file: _File = read_json(path, _File)
     collector = Collector(lambda path: json_lines(path, read_json(path, _Entries).annotations))
     finder = ImageFinder(_image_folders(path))
@@ -93,12 +94,15 @@ def read_coco(path: Path) -> Dataset:
             frame.weather = _weather(image)
     frame_of = _by_id(path, "images", [image.id for image in file.images], range(len(file.images)))
     names = [str(category.name).strip() for category in file.categories]
+    if "" in names:
+        raise BrokenFile(path, f"the category {file.categories[names.index('')].id!r} has no name.")
     name_of = _by_id(path, "categories", [category.id for category in file.categories], names)
 
     collector.objects = _objects(path, file.annotations, frame_of, name_of, collector)
     ids = _class_ids(file, names)
     info = file.info if isinstance(file.info, dict) else {}
     marks = {"synthetic": info.get("synthetic") is True, "generated_from": info.get("generated_from")}
+    del file  # Its memory serves for the samples.
     return collector.finish("coco", [path.parent], ids, category_ids=tuple(ids.values()), **marks)
 
 
@@ -202,7 +206,8 @@ def _class_ids(file: _File, names: list[str]) -> dict[str, Any]:
 def write_coco(path: Path, dataset: Dataset) -> None:
     """Write `dataset` so that it reads back the same. Its images stay where they are."""
     ids = dataset.category_ids or tuple(range(1, len(dataset.classes) + 1))
-    images, annotations = [], []
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
     for image_id, sample in enumerate(dataset.samples, 1):
         width, height = sample.size or image_size(sample.path)
         name = os.path.relpath(sample.path, path.parent).replace(os.sep, "/")

@@ -1,6 +1,7 @@
 """What all readers share: they list frames and objects here, and get a checked Dataset back."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from godiff_edge.data.annotation_files import lines_with
-from godiff_edge.data.finder import ImageFinder
+from godiff_edge.data.finder import ImageFinder, fold
 from godiff_edge.data.images import image_size
 from godiff_edge.data.records import ANY_CLASS, NOTHING_IGNORED, Boxes, Dataset, Ignored, Problem, Sample
 from godiff_edge.errors import UserError
 
 OBJECT, DIFFICULT, CROWD = range(3)
 Column = Any  # A list that grows object by object, or an array that a reader made at once.
+_NAMELESS = "unnamed"
 _UNBOUNDED = 1 << 31
 _SLACK = 1.01  # Pixels. Tools disagree on whether counting starts at 0 or at 1.
 
@@ -53,12 +55,14 @@ class Collector:
         self.frames: list[Frame] = []
         self.objects = Objects()
         self.problems: list[Problem] = []
+        self._finders: set[ImageFinder] = set()
         self._missing: list[Frame] = []
         self._lines_of = cache(lines_of) if lines_of else None
 
     def add_frame(self, finder: ImageFinder, name: str, file: Path, size: Any = None) -> Frame:
         """List a frame, whether or not its image is there. A `size` with a zero or a gap says nothing."""
         path = finder.find(name)
+        self._finders.add(finder)
         known = size and 0 < (size[0] or 0) < _UNBOUNDED and 0 < (size[1] or 0) < _UNBOUNDED
         frame = Frame(
             path or finder.expected(name), file, (round(size[0]), round(size[1])) if known else None
@@ -104,8 +108,7 @@ class Collector:
         """`classes` are those that the files declare. Any others follow them, in alphabetical order."""
         self._report_missing()
         objects = self.objects
-        names = tuple(dict.fromkeys([*classes, *sorted(name for name in set(objects.names) if name)]))
-        label_of = {None: ANY_CLASS} | {name: label for label, name in enumerate(names)}
+        names, label_of = self._classes(classes)
         labels = np.fromiter(map(label_of.get, objects.names), np.int64, len(objects.names))
         frames, kinds = np.asarray(objects.frames, np.int64), np.asarray(objects.kinds, np.int8)
         boxes, usable = self._checked_boxes(frames)
@@ -135,12 +138,31 @@ class Collector:
             )
             for frame, span, rest in zip(self.frames, spans, other_spans, strict=True)
         )
-        parents = {str(frame.path).rpartition(os.sep)[0] or os.sep for frame in self.frames}
+        parents = {frame.path.parent for frame in self._missing}.union(*(f.used for f in self._finders))
         root = Path(os.path.commonpath(parents)) if parents else None
-        folders = tuple(dict.fromkeys([*folders, *map(Path, sorted(parents))]))
+        folders = tuple(dict.fromkeys([*folders, *sorted(parents)]))
         return Dataset(
             "", format, names, samples, folders, problems=tuple(self.problems), image_root=root, **more
         )
+
+    def _classes(self, declared: Iterable[str]) -> tuple[tuple[str, ...], dict[str | None, int]]:
+        """The classes, and the label of each name as it is written. A stray `Car ` among cars is a car."""
+        declared = dict.fromkeys(declared)
+        spelling: dict[str, str] = {name: name for name in declared}
+        if set(self.objects.names) - {None, *declared}:
+            usual = {fold(name): name for name in declared}
+            for name, _ in Counter(self.objects.names).most_common():
+                if name is not None and name not in declared:
+                    spelling[name] = usual.setdefault(fold(name.strip()), name.strip() or _NAMELESS)
+        for name in [name for name in spelling if spelling[name] != name]:
+            row = self.objects.names.index(name)
+            file, place = self.frames[self.objects.frames[row]].file, self.objects.places[row]
+            self.problems.append(
+                self.problem_at(file, place, f"the class {name!r} is read as {spelling[name]!r}.")
+            )
+        names = (*declared, *sorted(set(spelling.values()) - set(declared)))
+        label_of = {name: label for label, name in enumerate(names)}
+        return names, {None: ANY_CLASS} | {name: label_of[usual] for name, usual in spelling.items()}
 
     def _report_missing(self) -> None:
         for file, group in groupby(self._missing, lambda frame: frame.file):

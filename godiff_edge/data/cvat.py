@@ -18,15 +18,16 @@ from godiff_edge.data.images import MAX_PIXELS
 from godiff_edge.data.masks import encode_patch
 from godiff_edge.data.naming import split_of, weather_of_attributes
 from godiff_edge.data.records import Dataset
-from godiff_edge.data.source import Source, head, with_suffix
+from godiff_edge.data.source import Source, head, whole_set_files
 
 _SHAPES = ("box", "polygon", "ellipse", "mask")  # Points, lines and skeletons enclose nothing.
 
 
 def sources(folder: Path, names: list[str]) -> Iterator[Source]:
-    names = with_suffix(names, ".xml")
-    for path in (folder / name for name in names if len(names) < 100 or "annotation" in name.lower()):
-        if not re.search(rb"<annotations[\s>]", head(path)):
+    for path in (folder / name for name in whole_set_files(names, ".xml")):
+        tag = re.search(rb"<(annotations?)[\s>]", head(path))
+        # A damaged file must be reported, not passed over, so its usual name counts as well.
+        if not (tag[1] == b"annotations" if tag else path.name == "annotations.xml"):
             continue
         subsets = set(
             re.findall(rb'<image\s[^>]*?subset="([^"]+)"', as_utf8(read_bytes(path, MAX_XML_BYTES)))

@@ -62,23 +62,28 @@ def open_dataset(path: Path | str, role: str) -> Dataset:
     domains = domains_by_attributes(dataset)
     if len(found) > 1 or len(domains) > 1:
         logger.info("Using %s of %s.", domains.get(SOURCE_DOMAIN, dataset).name, path)
-    return _usable(domains.get(SOURCE_DOMAIN, dataset), path, may_skip=role == "train")
+    usable = _usable(domains.get(SOURCE_DOMAIN, dataset), path, may_skip=role == "train")
+    _mention_problems(dataset, path)
+    return usable
 
 
 def open_domains(root: Path | str) -> dict[str, Dataset]:
     """Per weather domain, the split to score: test, else val, else the only one."""
     found = search(root)
     domains: dict[str, Dataset] = {}
-    origins: dict[str | Path, Found] = {}  # Of each domain and each image.
+    origins: dict[str, Found] = {}
     for name in dict.fromkeys(entry.domain for entry in found):
         candidates = [entry for entry in found if entry.domain == name]
         dataset = _choose(candidates, "test", root)
         entry = next(entry for entry in candidates if entry.name == dataset.name)
         parts = domains_by_attributes(replace(dataset, name=name))
-        for key in [*parts, *(sample.path for sample in dataset.samples[:1])]:
+        # Sets that share images, and aren't named for weathers, are one set in two formats.
+        first_image = [] if entry.weather else [str(sample.path) for sample in dataset.samples[:1]]
+        for key in [*parts, *first_image]:
             if origins.setdefault(key, entry) is not entry:
                 raise UserError(how_to_choose([origins[key], entry], root))
         domains |= {domain: _usable(part, root, may_skip=False) for domain, part in parts.items()}
+        _mention_problems(dataset, root)
     for name in names_in(Path(root)):
         folder = Path(os.path.abspath(Path(root) / name))  # noqa: PTH100
         unscored = folder.is_dir() and weather_of([name]) not in (None, *domains)
@@ -195,22 +200,23 @@ def _choose(found: list[Found], role: str, path: Path | str) -> Dataset:
 
 def _usable(dataset: Dataset, path: Path | str, may_skip: bool) -> Dataset:
     """Training goes on without the frames that can't be used. A score without them would be another set's."""
-    faults = [sample.fault for sample in dataset.samples if sample.fault]
-    advice = f"`godiff-edge data {shlex.quote(str(path))}` lists every problem."
     if not dataset.samples:
         raise UserError(f"{dataset.name} in {path} lists no images.")
-    if faults:
-        message = f"{len(faults):,} of the {len(dataset.samples):,} images of {dataset.name} can't be used"
-        if not may_skip or len(faults) == len(dataset.samples):
-            raise UserError(f"{message}. The first: {faults[0]}\n{advice}")
-        logger.warning("%s, and are skipped. The first: %s\n%s", message, faults[0], advice)
-        return replace(dataset, samples=tuple(sample for sample in dataset.samples if not sample.fault))
-    if dataset.problems:
-        logger.warning(
-            "%s has %d problem(s). The first: %s\n%s",
-            dataset.name,
-            len(dataset.problems),
-            dataset.problems[0],
-            advice,
-        )
-    return dataset
+    faults = [sample.fault for sample in dataset.samples if sample.fault]
+    if not faults:
+        return dataset
+    message = f"{len(faults):,} of the {len(dataset.samples):,} images of {dataset.name} can't be used"
+    if not may_skip or len(faults) == len(dataset.samples):
+        raise UserError(f"{message}, as {_checkup_command(path)} shows. The first: {faults[0]}")
+    logger.warning("%s, and are skipped.", message)
+    return replace(dataset, samples=tuple(sample for sample in dataset.samples if not sample.fault))
+
+
+def _mention_problems(dataset: Dataset, path: Path | str) -> None:
+    if problems := dataset.problems:
+        count = f"{dataset.name} has {len(problems):,} problem(s)"
+        logger.warning("%s, as %s shows. The first: %s", count, _checkup_command(path), problems[0])
+
+
+def _checkup_command(path: Path | str) -> str:
+    return f"`godiff-edge data {shlex.quote(str(path))}`"

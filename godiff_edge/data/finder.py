@@ -78,6 +78,7 @@ class ImageFinder:
     def __init__(self, folders: Iterable[Path]) -> None:
         folders = list(dict.fromkeys(folders))
         self._folders = [folder for folder in folders if os.path.isdir(folder)] or folders[:1]  # noqa: PTH112
+        self.used: set[Path] = set()  # The folders in which images were found.
         self._places: dict[str, list[Path]] = {}  # For the folder part of a name.
         self._entries = cache(lambda folder: _by_spelling(names_in(folder), fold, str))
         self._images = cache(lambda folder: set(filter(is_image, names_in(folder))))
@@ -97,6 +98,7 @@ class ImageFinder:
             if name not in self._images(place):
                 found = self._respelled(place).get(name) or self._respelled(place).get(fold(name))
             if found:
+                self.used.add(place)
                 self._places[parent] = [place]  # So that a namesake elsewhere never replaces a missing image.
                 return place / found
         return None

@@ -18,8 +18,10 @@ from godiff_edge.data.source import (
     with_suffix,
 )
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_ROW = re.compile(rf"(\S.{{0,99}}?)((?:\s+{_NUMBER}){{14,15}})")  # A 15th number is a detector's score.
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+_ROW = re.compile(
+    rf"(\S+(?: [^-+.\d\s]\S*)*)((?:\s+{_NUMBER}){{14,15}})"
+)  # A 15th number is a detector's score.
 _LOOKS_LIKE_A_ROW = rb"(?m)^[ \t]*[^\d\s#+.-][^:\d\n]{0,99}\d{0,9}(?:[ \t]+[-+.\d][-+.,\deE]*){14,15}\s*$"
 
 
@@ -51,8 +53,8 @@ def read_kitti(labels: Path, frame_list: Path | None = None) -> Dataset:
                 )
                 continue
             box = [float(value) for value in row[2].split()[3:7]]
-            if fold(row[1].strip()) == "dontcare":
+            if fold(row[1]) == "dontcare":
                 collector.add_object(None, box, line, CROWD)
             else:
-                collector.add_object(row[1].strip(), box, line)
+                collector.add_object(row[1], box, line)
     return collector.finish("kitti", [labels.parent if fold(labels.name).startswith("label") else labels])

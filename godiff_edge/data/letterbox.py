@@ -43,4 +43,4 @@ def boxes_to_frame(boxes: Boxes, frame: tuple[int, int], canvas: tuple[int, int]
 
 
 def _scales(frame: tuple[int, int], canvas: tuple[int, int]) -> Boxes:
-    return np.array(fitted_size(frame, canvas) * 2, np.float32) / np.array(frame * 2, np.float32)
+    return np.divide(fitted_size(frame, canvas) * 2, frame * 2, dtype=np.float32)

@@ -27,7 +27,7 @@ _WORD = re.compile("|".join(sorted([*_SPLITS, *_TIMES, *_SKIES, *_FILLERS.split(
 # Folders that belong to a format's layout, and so don't name a set.
 _LAYOUT = re.compile(
     r"(ann(otation)?|label|image|img|xml)s?(_\d)?|jpegimages|imagesets|main|voc(20\d\d|devkit)"
-    r"|gt(fine|coarse)\w*|det_20|10+k|object|data|obj_\w+_data",
+    r"|gt(fine|coarse)\w*|det_20|10+k|object|obj_\w+_data",
     re.IGNORECASE,
 )
 

@@ -15,10 +15,11 @@ from godiff_edge.data.collector import CROWD, OBJECT, Collector, Objects
 from godiff_edge.data.finder import ImageFinder, descend, names_in
 from godiff_edge.data.naming import split_of, weather_of_attributes
 from godiff_edge.data.records import Dataset
-from godiff_edge.data.source import Source, first_like, head, with_suffix
+from godiff_edge.data.source import Source, first_like, head, whole_set_files, with_suffix
 
 # BDD100K's own evaluation treats these as regions to ignore for a class.
 _IGNORED_AS = {"other person": "pedestrian", "other vehicle": "car", "trailer": "truck"}
+_USUAL_NAMES = r"(det|bdd100k_labels_images)_(train|val)\.json"
 _ONE_IMAGE = rb'(?s)\A\{(?=.*"frames"\s*:\s*\[)(?=.*"objects"\s*:\s*\[)'
 _MANY_IMAGES = (
     rb'(?s)\A(?:\[|\{(?=.*"frames"\s*:\s*\[))(?=.*"name"\s*:)'
@@ -80,12 +81,13 @@ class _Entries(msgspec.Struct):
 
 
 def sources(folder: Path, names: list[str]) -> Iterator[Source]:
-    names = with_suffix(names, ".json")
-    if example := first_like(folder, names, _ONE_IMAGE):
+    if example := first_like(folder, with_suffix(names, ".json"), _ONE_IMAGE):
         yield Source("bdd100k", folder, partial(read_scalabel, folder), example=example)
         return
-    for name in names:
-        if re.match(_MANY_IMAGES, head(folder / name)):
+    for name in whole_set_files(names, ".json"):
+        start = head(folder / name)
+        # A damaged file must be reported, not passed over, so its usual names count as well.
+        if re.match(_MANY_IMAGES, start) or (re.fullmatch(_USUAL_NAMES, name) and not start.startswith(b"{")):
             yield Source("bdd100k", folder / name, partial(read_scalabel, folder / name))
 
 

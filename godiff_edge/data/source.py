@@ -38,6 +38,12 @@ def with_suffix(names: Sequence[str], *suffixes: str) -> list[str]:
     return [name for name in names if name.lower().endswith(suffixes)]
 
 
+def whole_set_files(names: Sequence[str], suffix: str) -> list[str]:
+    """Among hundreds of files, which are then one per image, only a telling name is worth opening."""
+    names = with_suffix(names, suffix)
+    return [name for name in names if len(names) < 200 or re.search("(?i)annotation|instances", name)]
+
+
 def first_like(folder: Path, names: Sequence[str], pattern: bytes) -> Path | None:
     """One of the files whose start matches `pattern`, from a sample spread over all of them."""
     sample = islice(names, 0, None, max(1, len(names) // _FILES_TO_TRY))

@@ -135,6 +135,9 @@ def _class_file(labels: Path) -> Path | None:
             raise BrokenFile(
                 folder, f"{' and '.join(file.name for file in files)} list different classes. Keep one."
             )
+        files = files or [
+            folder / name for name in names if name == "data.yaml"
+        ]  # Reading it says what it lacks.
         if files:
             return files[0]
     return None
@@ -145,11 +148,18 @@ def _classes(file: Path) -> _Classes:
         return _Classes(dict(enumerate(name for _, name in read_lines(file))), file)
     values = read_yaml(file)
     names = values.get("names") if isinstance(values, dict) else None
-    with suppress(ValueError, TypeError):
+    with suppress(ValueError, TypeError, OverflowError):
         if isinstance(names, list | dict):
             pairs = enumerate(names) if isinstance(names, list) else names.items()
             return _Classes(
-                dict(sorted((int(id), str(name)) for id, name in pairs)), file, "kpt_shape" in values
+                dict(
+                    sorted(
+                        (int(id), name.strip() if isinstance(name, str) else f"{name:g}")
+                        for id, name in pairs
+                    )
+                ),
+                file,
+                "kpt_shape" in values,
             )
     raise BrokenFile(file, "'names' must be a list of classes, or map numbers to classes.")
 
@@ -177,7 +187,7 @@ def _read(groups: list[tuple[Path, list[str] | None, Path]], class_file: Path | 
         collector.problems.append(Problem(groups[0][2], message))
     ids = {name: id for id, name in sorted(classes.names.items())}
     folders = [folder.parent if fold(folder.name) == "labels" else folder for _, _, folder in groups]
-    folders += [class_file.parent] if class_file and folders[0].is_relative_to(class_file.parent) else []
+    folders += [class_file.parent] if class_file and class_file.parent in folders[0].parents[:2] else []
     return collector.finish("yolo", folders, ids, category_ids=tuple(ids.values()) if class_file else None)
 
 

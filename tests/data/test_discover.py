@@ -126,13 +126,6 @@ def test_training_never_guesses_among_target_weathers(tmp_path):
         open_dataset(tmp_path, "train")
 
 
-def test_a_damaged_domain_is_not_passed_over(tmp_path):
-    writers.coco(tmp_path / "fog")
-    writers.coco(tmp_path / "night").write_bytes(b"")
-    with pytest.raises(UserError, match=r"night.annotations\.json, line 1: not valid JSON"):
-        open_domains(tmp_path)
-
-
 def test_raw_bdd100k_gives_the_papers_protocol(tmp_path):
     objects = [("pedestrian", (1, 1, 9, 9)), ("traffic sign", (2, 2, 8, 8)), ("bicycle", (3, 3, 7, 7))]
     tags = ["clear daytime", "overcast daytime", "partly cloudy daytime", "clear night", "rainy dawn/dusk"]

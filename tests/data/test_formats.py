@@ -121,6 +121,24 @@ def test_bad_boxes_are_reported_on_their_lines(tmp_path, write):
         assert name in str(entry) or f'"category_id": {id + 1}' in str(entry) or entry[0].startswith(f"{id} ")
 
 
+@pytest.mark.parametrize("write", [writers.voc, writers.bdd, writers.kitti, writers.cvat])
+def test_a_stray_spelling_is_no_class_of_its_own(tmp_path, write):
+    box = (4, 6, 30, 20)
+    write(tmp_path, [Frame("a", [("Car ", box), ("car", box), ("car", box)])])
+    (dataset,) = find_datasets(tmp_path)
+    assert contents(dataset) == {"a": [("car", box)] * 3}
+    assert "is read as 'car'" in dataset.problems[0].message
+
+
+@pytest.mark.parametrize("write", [writers.coco, writers.bdd, writers.cvat])
+def test_an_emptied_domain_is_not_passed_over(tmp_path, write):
+    write(tmp_path / "fog")
+    path = write(tmp_path / "night")
+    path.write_bytes(b"")
+    with pytest.raises(UserError, match=f"{path.name}, line 1: not valid"):
+        open_domains(tmp_path)
+
+
 @each_format
 def test_keys_and_fingerprint_follow_the_content_and_not_the_place(tmp_path, write):
     write(tmp_path / "here")

@@ -175,6 +175,15 @@ def test_kitti_dont_care_and_lists(tmp_path):
     assert (dataset.samples[1].ignored.labels[0], dataset.samples[1].ignored.crowd[0]) == (ANY_CLASS, True)
 
 
+def test_kitti_names_may_have_spaces_but_rows_no_extra_numbers(tmp_path):
+    frames = [Frame("a", [("traffic sign", (1, 2, 9, 8))]), Frame("b")]
+    path = writers.kitti(tmp_path, frames)
+    assert contents(open_dataset(tmp_path, "test")) == expected(frames)
+    put(path.with_name("b.txt"), "car" + " 123456789" * 16)
+    with pytest.raises(UserError, match=r"b\.txt, line 1: a row needs"):
+        open_domains(tmp_path)
+
+
 def test_cvat_shapes(tmp_path):
     shapes = """<box label="car" xtl="10" ytl="18" xbr="30" ybr="22" rotation="90"/>
         <polygon label="person" points="1,2;9,2;5,8.5"/>
