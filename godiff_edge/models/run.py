@@ -5,7 +5,14 @@ from typing import Any
 
 from safetensors.torch import load_file, save
 
-from godiff_edge.files import Description, atomic, check_hashes, hash_file, read_description, write_description
+from godiff_edge.files import (
+    Description,
+    atomic,
+    check_hashes,
+    hash_file,
+    read_description,
+    write_description,
+)
 from godiff_edge.models.detector import Detector
 from godiff_edge.models.families import build_detector
 from godiff_edge.models.specs import ModelSpec

@@ -1,8 +1,4 @@
-"""DETR, RT-DETRv2 and D-FINE from `transformers`, through one adapter.
-
-The letterbox's padding is part of the image here, in training and in the graph alike: boxes are shares of
-the whole canvas and nothing is masked. A graph sees only pixels, and fog can have the padding's very grey.
-"""
+"""DETR, RT-DETRv2 and D-FINE from `transformers`, through one adapter."""
 
 import json
 import re
@@ -18,6 +14,7 @@ from godiff_edge.models.detector import Detector, Target
 from godiff_edge.models.selection import padded
 from godiff_edge.models.specs import TransformerSpec
 from godiff_edge.models.transformer_fixed import FixedShapeTransformer
+from godiff_edge.models.transformer_inputs import Inputs
 from godiff_edge.models.transformer_losses import SetLoss, as_labels
 from godiff_edge.models.transformer_weights import create_model
 
@@ -27,22 +24,6 @@ _FP32_OUTPUTS = re.compile(
 )
 
 
-class Pixels(nn.Module):
-    """From `uint8` frames to what the family's image processor would give."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, processor: Any) -> None:
-        super().__init__()
-        mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0.0], [1.0])
-        self.register_buffer("mean", 255 * torch.tensor(mean).view(1, -1, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(std).view(1, -1, 1, 1))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (images.float().permute(0, 3, 1, 2) - self.mean) / self.std
-
-
 class TransformerDetector(Detector):
     def __init__(
         self, spec: TransformerSpec, classes: Sequence[str], architecture: dict[str, Any] | None
@@ -50,7 +31,7 @@ class TransformerDetector(Detector):
         super().__init__()
         self.spec = spec
         self.processor = DetrImageProcessor() if spec.family == "detr" else RTDetrImageProcessor()
-        self.pixels = Pixels(self.processor)
+        self.inputs = Inputs(self.processor)
         self.model = create_model(spec, classes, architecture)
         self.model.loss_function = SetLoss(self.model.loss_function)
         self._check_size(*spec.input_size)
@@ -70,9 +51,9 @@ class TransformerDetector(Detector):
             )
 
     def forward(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
-        height, width = images.shape[1:3]
-        self._check_size(width, height)
-        losses = dict(self.model(self.pixels(images), labels=as_labels(targets, width, height)).loss_dict)
+        self._check_size(images.shape[2], images.shape[1])
+        arguments, sizes = self.inputs(images)
+        losses = dict(self.model(**arguments, labels=as_labels(targets, sizes)).loss_dict)
         # Some weights sit out a step, such as the denoising queries' when there is no object. Training on
         # several devices waits for a gradient for each.
         idle = [
@@ -82,13 +63,13 @@ class TransformerDetector(Detector):
         return losses
 
     def detect(self, images: Tensor) -> dict[str, Tensor]:
-        sizes = [images.shape[1:3]] * len(images)
-        outputs = self.model(self.pixels(images))
-        found = self.processor.post_process_object_detection(outputs, self.spec.min_score, sizes)
+        arguments, sizes = self.inputs(images)
+        outputs = self.model(**arguments)
+        found = self.processor.post_process_object_detection(outputs, self.spec.min_score, sizes.flip(1))
         return padded(found, self.spec.max_detections)
 
     def fixed_shape(self, native_operators: bool) -> nn.Module:
-        return FixedShapeTransformer(self.pixels, self.model, self.spec).eval()
+        return FixedShapeTransformer(self.inputs, self.model, self.spec).eval()
 
     def backbone_module(self) -> nn.Module:
         return self.model.model.backbone

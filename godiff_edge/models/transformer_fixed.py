@@ -40,9 +40,9 @@ class Selection(FullPrecision):
         super().__init__()
         self.spec = spec
 
-    def forward(self, logits: Tensor, boxes: Tensor, size: tuple[int, int]) -> Suppressed:
+    def forward(self, logits: Tensor, boxes: Tensor, sizes: Tensor) -> Suppressed:
         centres, halves = boxes[..., :2], boxes[..., 2:] * 0.5
-        boxes = torch.cat([centres - halves, centres + halves], -1) * boxes.new_tensor(size * 2)
+        boxes = torch.cat([centres - halves, centres + halves], -1) * torch.cat([sizes, sizes], 1)[:, None]
         count = min(self.spec.max_detections, int(logits.shape[1]))
         if self.spec.family == "detr":  # One class a query; the last is "no object".
             scores, labels = logits.softmax(-1)[..., :-1].max(-1)
@@ -55,9 +55,9 @@ class Selection(FullPrecision):
 
 
 class FixedShapeTransformer(nn.Module):
-    def __init__(self, pixels: nn.Module, model: Any, spec: TransformerSpec) -> None:
+    def __init__(self, inputs: nn.Module, model: Any, spec: TransformerSpec) -> None:
         super().__init__()
-        self.pixels, self.model, self.select = pixels, deepcopy(model), Selection(spec)
+        self.inputs, self.model, self.select = inputs, deepcopy(model), Selection(spec)
         for parent in list(self.model.modules()):
             for name, child in list(parent.named_children()):
                 if isinstance(child, nn.LayerNorm):
@@ -73,8 +73,9 @@ class FixedShapeTransformer(nn.Module):
             self.model.set_submodule(name, InFullPrecision(self.model.get_submodule(name)))
 
     def forward(self, images: Tensor) -> Suppressed:
-        outputs = self.model(self.pixels(images))
-        return self.select(outputs.logits, outputs.pred_boxes, (int(images.shape[2]), int(images.shape[1])))
+        arguments, sizes = self.inputs(images)
+        outputs = self.model(**arguments)
+        return self.select(outputs.logits, outputs.pred_boxes, sizes)
 
 
 def _foldable(frozen: Any) -> nn.BatchNorm2d:

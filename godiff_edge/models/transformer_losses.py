@@ -18,16 +18,15 @@ _CERTAIN = 30.0  # A logit beyond which the loss is nil.
 _NAMES = {"ce": "class", "vfl": "class", "bbox": "box", "giou": "giou", "fgl": "edges", "ddf": "edges"}
 
 
-def as_labels(targets: Sequence[Target], width: int, height: int) -> Labels:
-    """The library's form: centres and sides, as shares of the image."""
-    scale = targets[0].boxes.new_tensor([width, height] * 2)
+def as_labels(targets: Sequence[Target], sizes: Tensor) -> Labels:
+    """The library's form: centres and sides, as shares of each image's width and height."""
     return [
         {
             "class_labels": target.labels,
             "boxes": box_convert(target.boxes / scale, "xyxy", "cxcywh"),
             "ignored": target.ignored / scale,
         }
-        for target in targets
+        for target, scale in zip(targets, sizes.repeat(1, 2), strict=True)
     ]
 
 

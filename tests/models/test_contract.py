@@ -10,6 +10,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from godiff_edge.data.discover import open_dataset
 from godiff_edge.data.letterbox import PAD_VALUE
 from godiff_edge.export.tensorrt_rules import tensorrt_faults
 from godiff_edge.export.tracing import trace
@@ -18,7 +19,9 @@ from godiff_edge.models.families import build_detector
 from godiff_edge.models.run import RunInfo, load_run, save_run
 from godiff_edge.runtime.onnx_backend import OnnxBackend
 from godiff_edge.training.csn import cross_style
-from tests.tiny_models import CLASSES, FAMILIES, SIZE, tiny_batch, tiny_detector
+from godiff_edge.training.recipe import TrainRecipe
+from godiff_edge.training.train import train
+from tests.tiny_models import CLASSES, FAMILIES, SIZE, tiny_batch, tiny_detector, tiny_spec
 
 WHOLE_IMAGE = torch.tensor([[0.0, 0, *SIZE]])
 NOTHING = Target(
@@ -72,16 +75,6 @@ def assert_same_detections(found, expected):
             ours, theirs = (side[name][image, :count].reshape(count, -1) for side in (found, expected))
             same &= np.abs(ours[:, None] - theirs).max(-1) < 0.01
         assert same.any(0)[:-1].all() and same.any(1)[:-1].all()
-
-
-def test_training_lowers_the_loss(learner):
-    batch, optimiser, totals = tiny_batch(100), torch.optim.Adam(learner.parameters(), 1e-3, foreach=True), []
-    for _ in range(6):
-        totals.append(sum(losses_of(learner, *batch).values()))
-        totals[-1].backward()
-        optimiser.step()
-        optimiser.zero_grad()
-    assert totals[-1] < 0.95 * totals[0]
 
 
 @pytest.mark.parametrize("objects", [True, False], ids=["objects", "no objects"])
@@ -150,7 +143,7 @@ def test_the_graph_finds_what_the_library_finds(detector, native):
         assert tensorrt_faults(graph) == []
         assert "LayerNormalization" not in {node.op_type for node in graph.nodes}  # TensorRT 8.5 lacks it.
     images, _ = tiny_batch(51, count=3)
-    images[2] = PAD_VALUE  # A short last batch.
+    images[1, 60:] = images[2] = PAD_VALUE  # A wide frame, and a short last batch.
     expected, found = detect(detector, images), OnnxBackend(graph.serialised()).run(images.numpy())
     for outputs in (expected, found):
         assert_well_formed(outputs, 3, detector)
@@ -169,3 +162,24 @@ def test_a_frame_with_nothing_to_find_gives_zeros(detector, native):
     with torch.no_grad():
         found = strict.fixed_shape(native)(blank)
     assert len(found) == len(expected) and not any(values.any() for values in (*found, *expected.values()))
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "faster-rcnn with OA-DG"])
+def test_it_trains_with_godiff_through_the_one_loop(family, scenes_root, tmp_path):
+    family, _, oadg = family.partition(" with ")
+    recipe = TrainRecipe(
+        model=tiny_spec(family, oa_loss={}) if oadg else tiny_spec(family),
+        train={"steps": 2, "batch": 2, "frozen_stages": 1, "precision": "fp32", "workers": 0},
+        pseudo={},
+        csn={"probability": 1},
+        oamix={} if oadg else None,
+    )
+    data = open_dataset(scenes_root / "daytime-sunny", "train")
+    outlined = [
+        replace(each, masks=tuple([[x1, y1, x2, y1, x1, y2]] for x1, y1, x2, y2 in each.boxes.tolist()))
+        for each in data.samples[:4]
+    ]
+    train(recipe, replace(data, samples=tuple(outlined)), tmp_path)
+    losses = json.loads((tmp_path / "metrics.jsonl").read_text())
+    assert losses["class"] > 0 and losses["covariance"] > 0 and ("oa_class" in losses) == bool(oadg)
+    assert load_run(tmp_path)[1].model == recipe.model

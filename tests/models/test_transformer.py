@@ -5,6 +5,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from godiff_edge.data.letterbox import PAD_VALUE
 from godiff_edge.errors import UserError
 from godiff_edge.models.families import build_detector
 from godiff_edge.models.transformer_losses import as_labels
@@ -43,9 +44,9 @@ def test_fine_tuning_keeps_the_rows_of_matching_classes(checkpoint):
     tuned = from_checkpoint(
         source.spec.family, folder, ("motor", "car", "rider", "kite", "bike", "person")
     ).eval()
-    pixels = source.pixels(tiny_batch()[0])
+    arguments, _ = source.inputs(tiny_batch()[0])
     with torch.no_grad():
-        before, after = source.model(pixels), tuned.model(pixels)
+        before, after = source.model(**arguments), tuned.model(**arguments)
     torch.testing.assert_close(after.pred_boxes, before.pred_boxes)
     torch.testing.assert_close(after.logits[..., [5, 4, 3, 1, 0]], before.logits[..., :5])
     torch.testing.assert_close(after.logits[..., 2], before.logits[..., :5].mean(-1))  # The new class.
@@ -55,7 +56,23 @@ def test_fine_tuning_keeps_the_rows_of_matching_classes(checkpoint):
 def test_pixels_are_what_the_librarys_processor_makes(checkpoint):
     source, images = checkpoint[0], tiny_batch()[0]
     expected = source.processor(list(images.numpy()), do_resize=False, return_tensors="pt").pixel_values
-    torch.testing.assert_close(source.pixels(images), expected)
+    torch.testing.assert_close(source.inputs(images)[0]["pixel_values"], expected)
+
+
+def test_detr_is_told_of_the_padding_and_places_boxes_within_the_frame():
+    torch.manual_seed(0)
+    detector = build_detector(tiny_spec("detr"), CLASSES).eval()
+    images = tiny_batch(count=3)[0]
+    images[0, 70:] = images[1, :, 50:] = images[2] = PAD_VALUE
+    images[0, 20:40] = PAD_VALUE  # Grey within the frame is no padding.
+    arguments, sizes = detector.inputs(images)
+    assert sizes.tolist() == [[128, 70], [50, 96], [32, 32]]
+    frames = [images[0, :70].numpy(), images[1, :, :50].numpy()]
+    expected = detector.processor(frames, do_resize=False, return_tensors="pt").pixel_mask
+    assert torch.equal(arguments["pixel_mask"][:2], expected.float())
+    with torch.no_grad():
+        centres = detector.detect(images)["boxes"].unflatten(2, (2, 2)).mean(2)
+    assert (centres <= sizes[:, None]).all()
 
 
 def test_the_losses_sum_to_the_librarys_and_ignoring_leaves_the_matches_alone(checkpoint):
@@ -68,8 +85,19 @@ def test_the_losses_sum_to_the_librarys_and_ignoring_leaves_the_matches_alone(ch
     torch.testing.assert_close((covered["box"], covered["giou"]), (plain["box"], plain["giou"]))
     detector.model.loss_function = detector.model.loss_function.library_loss
     torch.manual_seed(0)
-    expected = detector.model(detector.pixels(images), labels=as_labels(targets, *SIZE)).loss
+    arguments, sizes = detector.inputs(images)
+    expected = detector.model(**arguments, labels=as_labels(targets, sizes)).loss
     torch.testing.assert_close(sum(plain.values()), expected)
+
+
+def test_a_detection_given_back_as_a_label_is_the_models_own_box(checkpoint):
+    detector, (images, targets) = checkpoint[0], tiny_batch(count=1)
+    images[:, 70:] = PAD_VALUE
+    arguments, sizes = detector.inputs(images)
+    with torch.no_grad():
+        predicted, found = detector.model(**arguments).pred_boxes[0], detector.detect(images)["boxes"][0, :1]
+    (label,) = as_labels([replace(targets[0], boxes=found)], sizes)
+    assert (predicted - label["boxes"]).abs().amax(1).min() < 1e-5
 
 
 def test_a_checkpoint_that_does_not_fit_is_refused(checkpoint, tmp_path):
