@@ -100,11 +100,9 @@ def main(arguments):
 
     print(f"{'':24}{'boxes':>6}" + "".join(f"{name:>11}" for name in judges))
     for key in ("faults", *FAULTS, "sound", *WEATHERS):
-        title = f"{key} {'rejected' if key in ('faults', *FAULTS) else 'kept'}"
+        title = {"faults": "faults rejected", "sound": "sound objects kept"}.get(key, f"  {key}")
         shares = "".join(f"{100 * np.mean(right[name, key]):10.1f}%" for name in judges)
-        print(
-            f"{title if key in ('faults', 'sound') else '  ' + key:24}{len(right[arguments.compare[0], key]):6}{shares}"
-        )
+        print(f"{title:24}{len(right[arguments.compare[0], key]):6}{shares}")
     if arguments.mistakes and tiles:
         write_image(arguments.mistakes, contact_sheet(*zip(*tiles, strict=True), columns=7))
 

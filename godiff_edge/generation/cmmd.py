@@ -1,4 +1,4 @@
-"""CMMD: the maximum mean discrepancy between two sets of images, in CLIP's space (Jayasumana et al., 2024)."""
+"""CMMD: the maximum mean discrepancy of two sets of images, in CLIP's space (Jayasumana et al., 2024)."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

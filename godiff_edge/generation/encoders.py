@@ -60,7 +60,7 @@ class ImageEncoder:
         return normalize(self._run(lambda pixels: self.model(pixels).pooler_output, squares))
 
     def embed_patches(self, squares: Sequence[Image]) -> Tensor:
-        """[n, 25, C]: a 5 by 5 grid, from a quarter of the way up, where features still say what lies where."""
+        """[n, 25, C]: a 5 by 5 grid, from a quarter of the way up, where features are still local."""
         return self._run(lambda x: adaptive_avg_pool2d(self._early_features(x), 5).flatten(2).mT, squares)
 
     def _early_features(self, pixels: Tensor) -> Tensor:

@@ -115,7 +115,8 @@ def _train(
         losses.append(loss.item())
         if not np.isfinite(losses[-1]):
             raise UserError(
-                f"The loss is {losses[-1]} at step {step}. Lower finetune.learning_rate, or set precision to bf16 or fp32."
+                f"The loss is {losses[-1]} at step {step}. "
+                "Lower finetune.learning_rate, or set precision to bf16 or fp32."
             )
         bar.set_postfix(loss=f"{np.mean(losses[-_STEPS_PER_ROW:]):.4f}", refresh=False)
         if job.team.leads and time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:

@@ -150,7 +150,7 @@ def _elsewhere(boxes: Boxes, frame: tuple[int, ...], rng: np.random.Generator) -
 
 
 def _painted_out(image: Image, box: Boxes) -> Image:
-    """The box with its edges smeared inwards, as where a generator let an object fade into its surroundings."""
+    """The box with its edges smeared inwards, as where an object has faded into its surroundings."""
     hole = np.pad(np.ones((14, 14), np.uint8), 1)
     return cv2.inpaint(resize(image[_pixels(box, image)], 16, 16), hole, 2, cv2.INPAINT_NS)
 

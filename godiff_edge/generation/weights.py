@@ -1,4 +1,4 @@
-"""Generators on disk and on the hub: InstanceDiffusion, GLIGEN, Stable Diffusion, or what `finetune` wrote."""
+"""Generators in a folder or on the hub: InstanceDiffusion, GLIGEN, Stable Diffusion, or a fine-tuned one."""
 
 import json
 from pathlib import Path

@@ -57,7 +57,8 @@ def models(tmp_path_factory):
             attention_type=attention,
         )
         for key, weight in parts["unet"].named_parameters():
-            if "alpha_" in key or "null_" in key:
+            # As diffusers starts them, these would leave the image the same whatever the boxes.
+            if "alpha_" in key or ("position_net" in key and "bias" not in key):
                 torch.nn.init.normal_(weight)
         for folder, part in parts.items():
             part.save_pretrained(root / name / folder)

@@ -42,6 +42,7 @@ def test_tags_are_the_words_nearest_to_the_frame(tiny, frame):
     recipe = tiny("diffusion", "prompts.tags=2", SANDSTORM, "domains=[sandstorm]")
     prompter = Prompter(recipe, ["car", "bus"], *CPU)
     seen = prompter.tagger.embed([prompter.tagger.centre_square(frame[1])])[0]
+    prompter.tag_vectors = prompter.tag_vectors.clone()
     prompter.tag_vectors[[5, 1]] = torch.stack([seen, 0.99 * seen])
     words = recipe.prompts.vocabulary
     pattern = rf"orange haze, A dashcam photo of a dusty .+ during noon, with {words[5]}, {words[1]}"
