@@ -3,6 +3,7 @@
 Each computes in FP32 what the graph computed before; `int8` then lowers the result like any other graph.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ def _write_stem(builder: Builder, stem: NodeProto, gain: Array, offset: Array) -
     batch, height, width, _ = graph.shape(INPUT_NAME) or ()
     _, _, rows, columns = graph.shape(stem.output[0]) or ()
     together = _PACK // stride  # Outputs for each packed pixel.
-    taps = -(-(kernel_width + _PACK - stride) // _PACK)
+    taps = math.ceil(max(kernel_width + _PACK - stride, left + _PACK) / _PACK)
     spread = np.zeros((together, channels, 3, kernel_height, taps * _PACK))
     for index in range(together):
         spread[index, ..., index * stride : index * stride + kernel_width] = weight

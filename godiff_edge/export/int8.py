@@ -78,9 +78,8 @@ class Int8:
         weight, *biases = (self.graph.constants[name] for name in layer.input[1:])
         low, high = self.ranges[layer.input[0]]
         bias, input_means = (biases[0], means[layer.input[0]].mean(0)) if biases else (None, None)
-        return round_weights(
-            weight.swapaxes(0, _output_axis(layer)), bias, input_means, (high - low) / 255 or 1.0
-        )
+        step = (high - low) / 255 or 1.0
+        return round_weights(weight.swapaxes(0, _output_axis(layer)), bias, input_means, step, self.for_cpu)
 
     def _can_quantise(self, layer: NodeProto) -> bool:
         constants = self.graph.constants

@@ -15,10 +15,10 @@ from godiff_edge.export.gate import DomainResult, Gate
 from godiff_edge.export.graph import Graph
 from godiff_edge.export.int8 import Int8
 from godiff_edge.export.parity import Parity
-from godiff_edge.export.profile import Profile
+from godiff_edge.export.profile import Profile, cpu_flags
 from godiff_edge.export.sensitivity import most_sensitive
 from godiff_edge.runtime.agreement import Agreement
-from godiff_edge.runtime.onnx_backend import OnnxBackend, cpu_flags
+from godiff_edge.runtime.onnx_backend import OnnxBackend
 
 logger = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """A target profile. Free of torch and NumPy, so that a wrong one is refused at once."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, model_validator
@@ -11,6 +12,12 @@ _PRECISIONS = {
     "onnxruntime-cuda": ("fp32", "fp16"),
     "tensorrt": ("fp32", "fp16", "int8"),
 }
+
+
+def cpu_flags() -> frozenset[str]:
+    """This CPU's instruction sets, among other words. Empty except on Linux."""
+    description = Path("/proc/cpuinfo")
+    return frozenset(description.read_text().split() if description.exists() else ())
 
 
 class Calibration(Settings):

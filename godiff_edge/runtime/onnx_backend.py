@@ -2,7 +2,6 @@
 
 import logging
 import os
-from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,6 @@ logger = logging.getLogger(__name__)
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
-@cache
-def cpu_flags() -> frozenset[str]:
-    """The CPU's instruction sets, among other words. Empty except on Linux."""
-    description = Path("/proc/cpuinfo")
-    return frozenset(description.read_text().split() if description.exists() else ())
-
-
 def session_options() -> Any:
     import onnxruntime
 
@@ -36,9 +28,6 @@ def session_options() -> Any:
     options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     # Idle workers would otherwise spin on the cores that decode and resize the next frame.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # On x86 without VNNI the usual INT8 kernels saturate. The exact ones are several times slower elsewhere.
-    if "avx2" in cpu_flags() and cpu_flags().isdisjoint({"avx_vnni", "avx512_vnni"}):
-        options.add_session_config_entry("session.x64quantprecision", "1")
     return options
 
 
