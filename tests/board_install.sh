@@ -40,7 +40,8 @@ for line in requires('godiff-edge'):
 use_the_bundle
 
 # Without the package's sources beside them, the tests import the wheel. Those that need torch skip.
+# onnx is here only for the TensorRT stand-in: export is the workstation's job.
 mkdir copy
 cp -r "$checkout"/{tests,pyproject.toml} copy
 cd copy
-"$board/pytest" --quiet -rfE "$@"
+"$board/pytest" --quiet -rfE --ignore tests/export "$@"

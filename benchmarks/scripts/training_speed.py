@@ -2,9 +2,9 @@
 
     python benchmarks/scripts/training_speed.py --data DAY/train
 
-Each trains Faster R-CNN R50-FPN from the same ImageNet weights, with frozen batch norms, stem and first stage,
-512 RoIs an image and SGD, on whole frames of the same data at the same size. A step includes reading its
-images, without loader processes. The loops take turns, so that the machine's drift falls on all alike.
+Each trains Faster R-CNN R50-FPN from the same ImageNet weights, with frozen batch norms, stem and first
+stage, 512 RoIs an image and SGD, on whole frames of the same data at the same size. A step includes reading
+its images, without loader processes. The loops take turns, so that drift falls on all alike.
 """
 
 import argparse
@@ -110,14 +110,12 @@ def main() -> None:
         times[name].append(seconds(steps[name]))
 
     means = {name: sum(values) / len(values) for name, values in times.items()}
-    print(
-        f"{options.size[0]}x{options.size[1]}, batch {options.batch}, {device}, {torch.get_num_threads()} threads\n"
-    )
+    width, height = options.size
+    print(f"{width}x{height}, batch {options.batch}, {device}, {torch.get_num_threads()} threads\n")
     print("| Loop | Steps | Seconds a step | Images a second | Against torchvision |\n|---|---|---|---|---|")
     for name, mean in means.items():
-        print(
-            f"| {name} | {len(times[name])} | {mean:.2f} | {options.batch / mean:.2f} | {means[peer] / mean:.2f}x |"
-        )
+        rate, ratio = options.batch / mean, means[peer] / mean
+        print(f"| {name} | {len(times[name])} | {mean:.2f} | {rate:.2f} | {ratio:.2f}x |")
     print(f"\nCSN and its loss change a step by {means[with_csn] / means[with_pairs] - 1:+.1%}.")
 
 

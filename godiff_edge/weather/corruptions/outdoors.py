@@ -49,7 +49,7 @@ def fog(image: Image, level: int, rng: np.random.Generator) -> Image:
     peak = int(image.max()) / 255
     dimming = peak / (peak + strength)
     veil = cv2.resize(clouds * (255 * strength * dimming), None, fx=zoom, fy=zoom)[:height, :width]
-    return cv2.addWeighted(image, dimming, three_channels(cv2.convertScaleAbs(veil)), 1, TRUNCATE)
+    return cv2.addWeighted(image, dimming, three_channels(veil), 1, TRUNCATE, dtype=cv2.CV_8U)
 
 
 def _plasma(side: int, decay: float, rng: np.random.Generator) -> NDArray[np.float32]:
