@@ -48,8 +48,14 @@ class Trial:
         return None
 
 
+def _backend_for(graph: Graph) -> OnnxBackend:
+    # Only the form for TensorRT rounds weights within the graph.
+    for_tensorrt = any(n.op_type == "QuantizeLinear" and n.input[0] in graph.constants for n in graph.nodes)
+    return OnnxBackend(graph.serialised(), integer_kernels=not for_tensorrt)
+
+
 def try_graph(graph: Graph, precision: str, batch: int, parity: Parity, gate: Gate | None) -> Trial:
-    backend = OnnxBackend(graph.serialised())
+    backend = _backend_for(graph)
     agreement = parity.agreement(parity.outputs(backend, batch), precision)
     # The gate is by far the slower check, and is spared where the other has failed.
     domains = gate.judge(replace(gate.run, backend=backend, batch=batch)) if gate and agreement.holds else {}
@@ -74,7 +80,7 @@ def lower(
 
     def distortion(lowered: Sequence[str]) -> float:
         candidate = method.lower(set(method.layers) - set(lowered))
-        return parity.distortion(parity.outputs(OnnxBackend(candidate.serialised()), profile.batch))
+        return parity.distortion(parity.outputs(_backend_for(candidate), profile.batch))
 
     ranking = islice(most_sensitive(layers, distortion), int(profile.gate.max_float_share * len(layers)))
     found: list[str] = []

@@ -1,5 +1,8 @@
 """A detector in torch, behind the same Predictor as an exported one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -21,8 +24,20 @@ class TorchBackend:
 
     @torch.inference_mode()
     def run(self, images: NDArray[np.uint8]) -> Outputs:
-        outputs = self.detector.detect(torch.from_numpy(images).to(self.device))
+        with _without_tf32():
+            outputs = self.detector.detect(torch.from_numpy(images).to(self.device))
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """cuDNN rounds a convolution's inputs to 10 bits by default, and a run is the FP32 reference."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:  # Training, which validates through here, keeps the faster default.
+        convolutions.fp32_precision = before
 
 
 def torch_predictor(detector: Detector, info: RunInfo, device: str | torch.device = "cpu") -> Predictor:

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import sys
+from contextlib import redirect_stdout
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -32,7 +34,11 @@ def session_options() -> Any:
 
 
 class OnnxBackend:
-    def __init__(self, model: Path | bytes, device: str = "cpu") -> None:
+    def __init__(self, model: Path | bytes, device: str = "cpu", *, integer_kernels: bool = True) -> None:
+        """An INT8 graph that was not made for a CPU needs `integer_kernels` off, and then computes in floats.
+
+        Its weights use all 8 bits, and the kernels of an x86 CPU without VNNI saturate on those.
+        """
         self.name = f"onnxruntime-{device}"
         require_extra("gpu" if device == "cuda" else "cpu", f"The {self.name} back end")
         import onnxruntime
@@ -43,6 +49,8 @@ class OnnxBackend:
         if device == "cuda":
             self.session = self._open_on_cuda(source)
         else:
+            if not integer_kernels:
+                options.add_session_config_entry("session.disable_quant_qdq", "1")
             self.session = _open(source, options, _CPU)
             self.details["threads"] = str(options.intra_op_num_threads or "one a core")
         self.details["provider"] = self.session.get_providers()[0]
@@ -67,8 +75,12 @@ class OnnxBackend:
                 "To run on the CPU, pass --backend onnxruntime-cpu."
             )
         if hasattr(onnxruntime, "preload_dlls"):  # From 1.21: finds the CUDA libraries that pip installed.
-            onnxruntime.preload_dlls()
-        provider = (_CUDA, {"use_tf32": "0"})  # Otherwise an FP32 graph is not computed in FP32.
+            with redirect_stdout(sys.stderr):  # It prints its complaints, and standard output is for results.
+                onnxruntime.preload_dlls()
+        # With TF32 an FP32 graph is not computed in FP32. Before 1.18 the option is unknown, and an error.
+        has_switch = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 18)
+        provider = (_CUDA, {"use_tf32": "0"} if has_switch else {})
+        self.details["tf32"] = "off" if has_switch else "allowed"
         strict = session_options()
         strict.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         try:
