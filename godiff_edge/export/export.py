@@ -169,7 +169,7 @@ def _obey_tensorrt(trial: Trial, profile: Profile) -> None:
         shown = "".join(f"\n  {fault}" for fault in faults[:10])
         raise UserError(
             f"The graph breaks TensorRT's rules in {len(faults)} places, so nothing was written:{shown}\n"
-            "Train with another backbone or smaller limits, or export to cuda-fp16."
+            "Set a smaller batch, train with another backbone or smaller limits, or export to cuda-fp16."
         )
 
 

@@ -4,6 +4,7 @@ They are what holds from 8.6 to 11, from the ONNX parser's operator tables and f
 needs a plugin or has an output size that depends on the data.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -62,6 +63,8 @@ _WHY_NOT = {
 _OVERFLOW_IN_FP16 = {"LayerNormalization", "Pow", "ReduceMean", "ReduceL2"}
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 _TOP_K_LIMIT = 3840
+_VOLUME_LIMIT = 2**31
+_MOST_AXES = 8
 
 
 def tensorrt_faults(graph: Graph) -> list[str]:
@@ -87,6 +90,13 @@ def _faults(graph: Graph, node: NodeProto) -> Iterator[str]:
         yield "it takes only floats"
     if TensorProto.UINT8 in kinds and operator != "Cast":
         yield "uint8 can only be cast"
+    elif TensorProto.UINT8 in kinds and settings["to"] not in _FLOATS:
+        yield "uint8 can only be cast to floats"
+    if operator == "Cast" and settings["to"] == TensorProto.UINT8 and graph.readers.get(node.output[0]):
+        yield "only the graph's inputs and outputs can be uint8"
+    for shape in filter(None, map(graph.shape, node.output)):
+        if math.prod(shape) >= _VOLUME_LIMIT or len(shape) > _MOST_AXES:
+            yield f"its output is {shape}, and must have under 2^31 elements on at most {_MOST_AXES} axes"
     if TensorProto.DOUBLE in kinds:
         yield "there is no FP64"
     inputs_are_fixed = all(graph.shape(name) is not None for name in node.input if name)
@@ -98,17 +108,33 @@ def _faults(graph: Graph, node: NodeProto) -> Iterator[str]:
         count = graph.constants.get(node.input[1])
         if count is None or count.max() >= _TOP_K_LIMIT or not settings.get("sorted", 1):
             yield f"K must be a constant under {_TOP_K_LIMIT}, and the output sorted"
+        axis, rank = settings.get("axis", -1), len(graph.shape(node.input[0]) or ())
+        if (axis if axis < 0 else axis - rank) < -4:
+            yield "it must select along one of the last four axes"
     elif operator == "GridSample":
         if len(graph.shape(node.input[0]) or ()) != 4 or kinds[1] != TensorProto.FLOAT:
             yield "it must sample a 4-D map, on an FP32 grid"
     elif operator == "Resize":
         if settings.get("mode") == b"cubic" or settings.get("antialias"):
             yield "there is no cubic or antialiased resizing"
+        if settings.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
+            yield "it cannot crop"
+    elif operator == "Einsum":
+        terms = settings["equation"].replace(b" ", b"").split(b"->")[0].split(b",")
+        if any(len(set(term)) < len(term) for term in terms):
+            yield "there is no ellipsis and no diagonal"
+    elif operator == "Gemm":
+        # The parser makes FP32 constants of them, which a strongly typed network does not mix with FP16.
+        if kinds[0] == TensorProto.FLOAT16 and {settings.get("alpha", 1), settings.get("beta", 1)} != {1}:
+            yield "in FP16 its alpha and beta must be 1"
     elif operator in ("ScatterND", "ScatterElements"):
         if settings.get("reduction", b"none") != b"none":
             yield "it cannot reduce"
-    elif operator == "MaxPool" and len(node.output) > 1:
-        yield "it cannot return indices"
+    elif operator == "MaxPool":
+        if len(node.output) > 1:
+            yield "it cannot return indices"
+        if set(settings.get("dilations", ())) - {1}:
+            yield "it cannot be dilated"
     elif operator in ("QuantizeLinear", "DequantizeLinear"):
         yield from _quantisation_faults(graph, node)
 
