@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from godiff_edge.bench.frames import readable
 from godiff_edge.bench.intervals import Bootstrap, interval, mean_over_classes, pack
 from godiff_edge.bench.report import THIN_CLASS, ClassResult, Mark, WorstFrame
 from godiff_edge.data.images import image_size
 from godiff_edge.data.matching import Flags
-from godiff_edge.data.records import Dataset
+from godiff_edge.data.records import Dataset, readable
 from godiff_edge.data.scoring import VOC_RECALLS, Scores
 
 WORST_FRAMES = 4

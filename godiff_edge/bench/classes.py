@@ -56,7 +56,7 @@ class ClassNames:
         labels = [np.zeros(0, np.int64), *(s.labels for dataset in relabelled for s in dataset.samples)]
         labelled = [self.classes[label] for label in np.flatnonzero(np.bincount(np.concatenate(labels)))]
         unknown, spare = [name for name in labelled if name not in own], sorted(own - set(labelled))
-        if refused := [name for name in unknown if self._mapping.get(fold(name)) != name]:
+        if refused := [name for name in unknown if fold(self._mapping.get(fold(name), "")) != fold(name)]:
             options = " ".join(f"--map {shlex.quote(f'{name}={_guess(name, spare)}')}" for name in refused)
             raise UserError(
                 f"The data has boxes of {_listed(refused)}, which {model} does not know. "

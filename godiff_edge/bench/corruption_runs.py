@@ -166,6 +166,7 @@ def _twins(folder: Path, dataset: Dataset) -> list[Sample]:
         if is_image(file.name):
             by_stem.setdefault(file.stem, []).append(file)
     twins = []
+    owners: dict[Path, Path] = {}  # One copy must not stand in for two frames of the same name.
     for sample in dataset.samples:
         files = by_stem.get(sample.path.stem, [])
         for depth in range(len(sample.path.parents)):
@@ -173,7 +174,9 @@ def _twins(folder: Path, dataset: Dataset) -> list[Sample]:
                 files = [
                     f for f in files if f.parent.parts[-depth - 1 :] == sample.path.parent.parts[-depth - 1 :]
                 ]
-        if len(files) != 1:
-            raise UserError(f"{folder} needs exactly one corrupted copy of {dataset.key(sample)}.")
+        if len(files) != 1 or owners.setdefault(files[0], sample.path) != sample.path:
+            raise UserError(
+                f"{folder} needs exactly one corrupted copy of each frame named {sample.path.name}."
+            )
         twins.append(replace(sample, path=files[0]))
     return twins

@@ -1,5 +1,6 @@
 """The domains that a bench scores, and which of them is the source."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from godiff_edge.bench.frames import files_under
 from godiff_edge.bench.suite import Suite
-from godiff_edge.data.discover import open_domains
+from godiff_edge.data.discover import NoAnnotations, open_domains
 from godiff_edge.data.finder import is_image, names_in
 from godiff_edge.data.naming import PAPER_DOMAINS, SOURCE_DOMAIN, weather_of
-from godiff_edge.data.records import Dataset, Sample
+from godiff_edge.data.records import Dataset, Sample, readable
 from godiff_edge.errors import UserError, suggestion
 from godiff_edge.files import hash_value
 
@@ -20,18 +21,27 @@ _LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml"}
 def open_scored_domains(root: Path, suite: Suite) -> dict[str, Dataset]:
     """The suite's domains, or else all that `root` has, the source first."""
     weathers = {
-        weather: root / name
+        root / name: weather
         for name in names_in(root)
-        if (weather := weather_of([name])) and (root / name).is_dir()
+        if (weather := weather_of([name])) and not (root / name).is_file()
     }
     try:
         found = open_domains(root)
-    except UserError:
-        if not (whole := _bare_images(root.resolve().name, root)):
+    except NoAnnotations:
+        if not (whole := _bare_images(readable(root.resolve().name), root)):
             raise
         found = {} if weathers else whole
-    for weather in weathers.keys() - found.keys():
-        found |= _bare_images(weather, weathers[weather])
+    used = {folder for dataset in found.values() for folder in dataset.folders}
+    for folder, weather in weathers.items():
+        place = Path(os.path.abspath(folder))  # noqa: PTH100 - As the sets name theirs: links are kept.
+        if weather in found or any(other.is_relative_to(place) for other in used):
+            continue
+        found |= _bare_images(weather, folder)
+        if weather not in found and not suite.domains:  # mPC would quietly be over the other weathers.
+            raise UserError(
+                f"{folder} is named for a weather, but holds neither annotations that can be read nor bare "
+                "images. To score without it, put a dot before its name or list the domains in a suite."
+            )
 
     for name in [*suite.domains, *filter(None, [suite.source])]:
         require_domain(name, found, f"{root} lacks")

@@ -21,11 +21,6 @@ def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
 
 
-def readable(name: str) -> str:
-    """A file name that is not UTF-8, with escapes for its odd bytes. Any other stays as it is."""
-    return os.fsencode(name).decode(errors="backslashreplace")
-
-
 def files_under(root: Path) -> list[Path]:
     """Every file that is not hidden: a folder's own in order of name, then its subfolders'."""
     return [folder / name for folder, names in walk(root) for name in names if not (folder / name).is_dir()]

@@ -8,11 +8,11 @@ import cv2
 import jinja2
 
 from godiff_edge.bench import charts, tables
-from godiff_edge.bench.frames import map_ahead, readable
+from godiff_edge.bench.frames import map_ahead
 from godiff_edge.bench.report import METRIC_NAMES, THIN_CLASS, DomainResult, ModelResult, Report
 from godiff_edge.data.images import read_sample
 from godiff_edge.data.letterbox import fitted_size, resize
-from godiff_edge.data.records import Dataset, Sample
+from godiff_edge.data.records import Dataset, Sample, readable
 
 PICTURE_SIZE = (960, 720)  # At most.
 

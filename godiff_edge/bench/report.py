@@ -9,6 +9,7 @@ from godiff_edge.bench.suite import Metric
 from godiff_edge.files import Description, read_description
 
 REPORT_FILE = "report.json"
+_MODEL_FILES = ("manifest.json", "run.json")
 THIN_CLASS = 50  # With fewer boxes, one more hit can move a class's 11-point AP by several points.
 METRIC_NAMES = {"map50": "mAP50", "coco_ap": "COCO AP"}
 RULES = {
@@ -200,7 +201,10 @@ class Report(Description):
 
 
 def is_report(path: Path) -> bool:
-    return (path / REPORT_FILE).is_file() or (path.suffix == ".json" and path.name != "manifest.json")
+    """A model's folder means the model, even where an earlier bench wrote its report there."""
+    if path.name in _MODEL_FILES or any((path / name).exists() for name in _MODEL_FILES):
+        return False
+    return (path / REPORT_FILE).is_file() or path.suffix == ".json"
 
 
 def read_report(path: Path) -> Report:

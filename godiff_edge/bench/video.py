@@ -6,15 +6,15 @@ from pathlib import Path
 
 import cv2
 
-from godiff_edge.bench.frames import readable
 from godiff_edge.data.images import check_image
-from godiff_edge.data.records import Image
+from godiff_edge.data.records import Image, readable
 from godiff_edge.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = frozenset(
-    [".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".h264", ".h265"]
+    f".{name}"
+    for name in "mp4 m4v mov avi mkv webm mpg mpeg ts mts m2ts wmv flv 3gp h264 h265".split()  # noqa: SIM905
 )
 
 

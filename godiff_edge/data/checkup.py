@@ -16,7 +16,7 @@ from godiff_edge.data.drawing import contact_sheet, draw_sample
 from godiff_edge.data.finder import is_image, names_in
 from godiff_edge.data.images import read_sample, size_mismatch, verify_image, write_image
 from godiff_edge.data.protocol import differences_from_dwd
-from godiff_edge.data.records import ANY_CLASS, Dataset, Problem, Sample
+from godiff_edge.data.records import ANY_CLASS, Dataset, Problem, Sample, readable
 from godiff_edge.errors import UserError
 from godiff_edge.files import Description, hash_file, write_description
 from godiff_edge.outputs import output_folder
@@ -107,7 +107,7 @@ def _check(datasets: dict[Found, Dataset], path: Path, checkup: Checkup) -> dict
         groups[entry.domain, entry.split].append(entry)
     rivals = [[entry for entry in datasets if entry.name in pair] for pair in sorted(seen.rivals)]
     notes = (how_to_choose(group, path) for group in [*groups.values(), *rivals] if len(group) > 1)
-    checkup.notes = [*dict.fromkeys(notes), *_unlisted(seen)]
+    checkup.notes = [readable(note) for note in (*dict.fromkeys(notes), *_unlisted(seen))]
     return usable
 
 
@@ -166,7 +166,7 @@ def _summarise(entry: Found, dataset: Dataset, problems: list[Problem]) -> Summa
     return Summary(
         name=dataset.name,
         format=dataset.format,
-        path=entry.source.path,
+        path=Path(readable(str(entry.source.path))),
         split=dataset.split,
         images=len(samples),
         boxes=counts,
@@ -191,6 +191,5 @@ def _write_sheet(path: Path, usable: dict[Dataset, list[Sample]]) -> None:
     ][:_MOST_TILES]
     if chosen:
         tiles = [draw_sample(read_sample(sample), sample, dataset.classes) for dataset, sample in chosen]
-        write_image(
-            path, contact_sheet(tiles, [f"{dataset.name}: {sample.path.name}" for dataset, sample in chosen])
-        )
+        captions = [f"{dataset.name}: {readable(sample.path.name)}" for dataset, sample in chosen]
+        write_image(path, contact_sheet(tiles, captions))

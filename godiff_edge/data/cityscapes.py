@@ -50,7 +50,12 @@ def sources(folder: Path, names: list[str]) -> Iterator[Source]:
 def read_cityscapes(labels: Path) -> Dataset:
     collector = Collector(lambda file: json_lines(file, read_json(file, _Entries).objects))
     for folder, names in walk(labels):
-        twins = [Path(str(folder).replace(kind, "leftImg8bit")) for kind in ("gtFine", "gtCoarse")]
+        # The two archives may be unpacked into one folder, or each into one of its own name.
+        twins = [
+            Path("leftImg8bit".join(str(folder).rsplit(kind, times)))
+            for kind in ("gtFine", "gtCoarse")
+            for times in (1, 2, -1)
+        ]
         finder = ImageFinder([*twins, folder])
         for name in with_suffix(names, _SUFFIX):
             file, image = folder / name, name[: -len(_SUFFIX)].rpartition("_")[0] + "_leftImg8bit.png"

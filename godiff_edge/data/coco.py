@@ -16,9 +16,9 @@ from godiff_edge.data.annotation_files import BrokenFile, json_lines, read_json
 from godiff_edge.data.collector import CROWD, DIFFICULT, OBJECT, Collector, Column, Objects, bounds
 from godiff_edge.data.finder import ImageFinder, descend
 from godiff_edge.data.images import image_size
-from godiff_edge.data.naming import weather_of_attributes
+from godiff_edge.data.naming import spellings_of, split_of, weather_of_attributes
 from godiff_edge.data.records import ANY_CLASS, Dataset, Sample
-from godiff_edge.data.source import Source, head, image_folders, whole_set_files
+from godiff_edge.data.source import HEAD_BYTES, Source, head, image_folders, whole_set_files
 from godiff_edge.files import atomic
 
 Id = int | float | str
@@ -78,8 +78,13 @@ def sources(folder: Path, names: list[str]) -> Iterator[Source]:
         start = head(folder / name)
         # A damaged file must be reported, not passed over, so its usual names count as well.
         usual_name = re.fullmatch(_USUAL_NAMES, name) and not re.search(rb'"(box2d|timeofday)"', start)
-        if usual_name or re.match(_LOOKS_LIKE_COCO, start):
+        if usual_name or (re.match(_LOOKS_LIKE_COCO, start) and not _only_classes(folder / name, start)):
             yield Source("coco", folder / name, partial(read_coco, folder / name))
+
+
+def _only_classes(path: Path, start: bytes) -> bool:
+    """As in the notes.json of Label Studio's YOLO export."""
+    return path.stat().st_size <= HEAD_BYTES and not re.search(rb'"(images|annotations)"\s*:', start)
 
 
 def read_coco(path: Path) -> Dataset:
@@ -141,7 +146,7 @@ def _columns(entries: list[Any], places: Column, frame_of: dict[Id, int], name_o
         kinds[row] = CROWD if entries[row].iscrowd and not entries[row].difficult else DIFFICULT
         names[row] = None if entries[row].any_class else names[row]
     frames = [frame_of[entry.image_id] for entry in entries]
-    masks = [entry.segmentation or None for entry in entries]
+    masks = [(mask or None) if (mask := entry.segmentation) != [[]] else None for entry in entries]
     return Objects(frames, corners, names, kinds, masks, places, [entry.area for entry in entries])
 
 
@@ -151,6 +156,14 @@ def _image_folders(path: Path) -> list[Path]:
     subsets = ["".join(words[start:]) for start in range(len(words))] + [words[0].strip("_.-")]
     inside = [*([subset] for subset in subsets), *(["images", subset] for subset in subsets)]
     inside += [[], ["images"], ["data"], ["JPEGImages"], ["img"], ["imgs"]]
+    for split in spellings_of(split_of(path.stem)):  # The last two are BDD100K and Cityscapes, converted.
+        inside += [
+            [split],
+            [split, "images"],
+            ["images", split],
+            ["images", "100k", split],
+            ["leftImg8bit", split],
+        ]
     return [
         descend(base, *steps) for base in (path.parent, path.parent.parent) for steps in inside
     ] + image_folders(path.parent)

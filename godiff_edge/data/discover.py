@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from godiff_edge.data import cityscapes, coco, cvat, kitti, scalabel, voc, yolo
-from godiff_edge.data.finder import is_image, names_in, walk
-from godiff_edge.data.naming import SOURCE_DOMAIN, describe, split_of, weather_of
+from godiff_edge.data.finder import is_image, walk
+from godiff_edge.data.naming import SOURCE_DOMAIN, describe, home_of, split_of
 from godiff_edge.data.protocol import domains_by_attributes
-from godiff_edge.data.records import Dataset
+from godiff_edge.data.records import Dataset, readable
 from godiff_edge.data.source import Source
 from godiff_edge.errors import UserError
 
@@ -25,6 +25,10 @@ _FORMATS = (coco, voc, yolo, scalabel, cityscapes, kitti, cvat)
 _IMAGE_FOLDER = re.compile(r"images?(_2)?|imgs?|jpegimages|leftimg8bit|(train|val)20\d\d", re.IGNORECASE)
 # The splits that may serve a role, best first. No role borrows another's split while there is a choice.
 _SPLITS_OF_ROLE = {"train": ("train", "trainval", None), "val": ("val", None), "test": ("test", "val", None)}
+
+
+class NoAnnotations(UserError):
+    """A path without labels, as opposed to one whose labels can't be used."""
 
 
 @dataclass(frozen=True)
@@ -84,11 +88,6 @@ def open_domains(root: Path | str) -> dict[str, Dataset]:
                 raise UserError(how_to_choose([origins[key], entry], root))
         domains |= {domain: _usable(part, root, may_skip=False) for domain, part in parts.items()}
         _mention_problems(dataset, root)
-    for name in names_in(Path(root)):
-        folder = Path(os.path.abspath(Path(root) / name))  # noqa: PTH100
-        unscored = folder.is_dir() and weather_of([name]) not in (None, *domains)
-        if unscored and not any(entry.source.path.is_relative_to(folder) for entry in found):
-            logger.warning("%s holds no annotations that can be read, so it is not scored.", folder)
     return domains
 
 
@@ -99,7 +98,7 @@ def search(path: Path | str) -> list[Found]:
         raise UserError(f"{path} does not exist.")
     sources = _sources_of_file(root) if root.is_file() else _sources_under(root) or _sources_of_images(root)
     if not sources:
-        raise UserError(
+        raise NoAnnotations(
             f"{path} holds no annotations in a known format (COCO, Pascal VOC, YOLO, BDD100K, Cityscapes, "
             "KITTI or CVAT). Point at a data set's folder, unpacked, or at its annotation file."
         )
@@ -108,11 +107,11 @@ def search(path: Path | str) -> list[Found]:
         domain, split, weather = describe(source.path, root.parent if root.is_file() else root)
         if source.named_by and not weather:
             domain = describe(source.named_by.parent, root.parent if root.is_file() else root)[0]
-        split = source.split or split
+        domain, split = readable(domain), source.split or split
         found.append(Found(source, f"{domain}/{split}" if split else domain, domain, split, weather))
     uses = Counter(entry.name for entry in found)
     return [
-        replace(e, name=f"{e.name} ({e.source.format}, {os.path.relpath(e.source.path, root)})")
+        replace(e, name=readable(f"{e.name} ({e.source.format}, {os.path.relpath(e.source.path, root)})"))
         if uses[e.name] > 1
         else e
         for e in found
@@ -125,6 +124,11 @@ def how_to_choose(rivals: Sequence[Found], path: Path | str) -> str:
         source = entry.source
         shared = any(other is not entry and other.source.path.is_relative_to(source.path) for other in rivals)
         handle = source.example if shared and source.example else source.path
+        if any(
+            other.source.path == source.path and other.source.named_by not in (None, source.named_by)
+            for other in rivals
+        ):
+            handle = source.named_by or handle  # Two data.yaml files for the same folders.
         lines.append(
             f"\n  {shlex.quote(str(handle))}  ({', '.join(filter(None, [source.format, entry.split]))})"
         )
@@ -169,7 +173,14 @@ def _sources_of_images(folder: Path) -> list[Source]:
     for source in _sources_under(top.parent) if top else ():
         if split and top and (source.split or describe(source.path, top.parent)[1]) not in (split, None):
             continue
-        dataset = source.read()
+        try:
+            dataset = source.read()
+        except UserError:
+            if top and home_of(source.path if source.path.is_dir() else source.path.parent) == home_of(
+                top.parent
+            ):
+                raise
+            continue  # Another set's trouble, such as a neighbour of ~/images.
         if dataset.image_root and dataset.image_root.is_relative_to(folder):
             sources.append(replace(source, read=partial(replace, dataset)))
     return sources

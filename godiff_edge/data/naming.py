@@ -35,7 +35,11 @@ _LAYOUT = re.compile(
 def _known_words(name: str) -> list[str] | None:
     """`02_NightRainy-test2017` gives night, rainy, test. None if any part means something else."""
     letters = re.sub(r"^\d+|20\d\d|[\W_]", "", name.lower())
-    return None if _WORD.sub("", letters) else _WORD.findall(letters)
+    if _WORD.sub("", letters) or name == "DAWN":  # A data set of fog, rain, snow and sand, by day.
+        return None
+    words = _WORD.findall(letters)
+    mixed = any(len({kind[word] for word in words if word in kind}) > 1 for kind in (_TIMES, _SKIES))
+    return None if mixed else words  # `day_and_night` names no one weather.
 
 
 def split_of(name: str) -> str | None:
@@ -43,6 +47,10 @@ def split_of(name: str) -> str | None:
     words = _known_words(name) or re.findall(r"[a-z]+", name.lower())
     splits = {_SPLITS[word] for word in words if word in _SPLITS}
     return splits.pop() if len(splits) == 1 else "trainval" if splits == {"train", "val"} else None
+
+
+def spellings_of(split: str | None) -> list[str]:
+    return [word for word, meaning in _SPLITS.items() if meaning == split]
 
 
 def weather_of(names: Iterable[str]) -> str | None:
@@ -84,7 +92,8 @@ def describe(path: Path, root: Path) -> tuple[str, str | None, str | None]:
     # The outermost folder may be called anything, such as `speed_test`, so all of its name must fit.
     names += [top.name] if _known_words(_INITIALS.get(top.name, top.name)) else []
     split = next(filter(None, map(split_of, names)), None)
-    weather = weather_of(names)
+    # `night/clear` is at night, also where the search starts from `clear`.
+    weather = weather_of([*names, top.parent.name] if weather_of([top.name]) else names)
     if weather or not inside:
         return weather or home.name, split, weather
     steps = [

@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 DWD_CLASSES = ("bus", "bike", "car", "motor", "person", "rider", "truck")
 _RENAMED_IN_2020 = {"pedestrian": "person", "bicycle": "bike", "motorcycle": "motor"}
-_BDD_CLASSES = {*DWD_CLASSES, *_RENAMED_IN_2020, "train", "traffic light", "traffic sign"}
+BDD_CLASSES = {*DWD_CLASSES, *_RENAMED_IN_2020, "train", "traffic light", "traffic sign"}
 
 # Per list: its images, and its boxes in the order of DWD_CLASSES as the README of OA-DG gives them.
 _DWD_COUNTS = {
@@ -46,7 +46,7 @@ def domains_by_attributes(dataset: Dataset) -> dict[str, Dataset]:
         groups[sample.weather or OTHER_DOMAIN].append(sample)
     if dataset.weather or set(groups) <= {OTHER_DOMAIN}:
         return {dataset.domain: dataset}
-    raw_bdd = dataset.format == "bdd100k" and set(dataset.classes) <= _BDD_CLASSES
+    raw_bdd = dataset.format == "bdd100k" and set(dataset.classes) <= BDD_CLASSES
     raw_bdd = raw_bdd and any(domain in groups for domain in PAPER_DOMAINS)
     if raw_bdd:
         outside = Counter({name: len(groups.pop(name)) for name in list(groups) if name not in PAPER_DOMAINS})

@@ -49,6 +49,11 @@ class Sample:
     fault: str | None = None  # Why the frame can't be used: its image is missing or its labels are broken.
 
 
+def readable(name: str) -> str:
+    """A file name that is not UTF-8, with escapes for its odd bytes. Any other stays as it is."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """Something wrong in a data set."""
@@ -56,6 +61,11 @@ class Problem:
     file: Path
     message: str
     line: int | None = None
+
+    def __post_init__(self) -> None:
+        """Problems go into JSON, which can't hold the names that a zip from Windows may unpack to."""
+        object.__setattr__(self, "file", Path(readable(str(self.file))))
+        object.__setattr__(self, "message", readable(self.message))
 
     @classmethod
     def from_error(cls, file: Path, error: Exception) -> "Problem":
@@ -83,7 +93,8 @@ class Dataset:
 
     @property
     def domain(self) -> str:
-        return self.weather or self.name
+        """The name that `bench` gives this set and its other splits."""
+        return self.weather or self.name.removesuffix(f"/{self.split}")
 
     def key(self, sample: Sample) -> str:
         """The frame's name within the set, wherever the set lies."""

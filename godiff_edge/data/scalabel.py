@@ -14,6 +14,7 @@ from godiff_edge.data.annotation_files import MAX_BYTES_PER_IMAGE, BrokenFile, j
 from godiff_edge.data.collector import CROWD, OBJECT, Collector, Objects
 from godiff_edge.data.finder import ImageFinder, descend, names_in
 from godiff_edge.data.naming import split_of, weather_of_attributes
+from godiff_edge.data.protocol import BDD_CLASSES
 from godiff_edge.data.records import Dataset
 from godiff_edge.data.source import Source, first_like, head, whole_set_files, with_suffix
 
@@ -129,9 +130,11 @@ def _objects(by_frame: list[list[_Label]], one_file: bool) -> Objects:
     boxes = (msgspec.structs.astuple(label.box2d) for label in labels)
     corners = np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(labels)).reshape(-1, 4)
     corners[:, 2:] += 1  # Scalabel includes the last pixel.
-    names: list[str | None] = [_IGNORED_AS.get(label.category, label.category) for label in labels]
+    # Among classes of the user's own, a trailer is a trailer.
+    ignored_as = _IGNORED_AS if {label.category for label in labels} <= {*BDD_CLASSES, *_IGNORED_AS} else {}
+    names: list[str | None] = [ignored_as.get(label.category, label.category) for label in labels]
     crowd = [
-        label.category in _IGNORED_AS or bool((flags := label.attributes) and (flags.crowd or flags.ignored))
+        label.category in ignored_as or bool((flags := label.attributes) and (flags.crowd or flags.ignored))
         for label in labels
     ]
     places = rows if one_file else rows - np.searchsorted(frames, frames[rows])

@@ -11,7 +11,7 @@ from godiff_edge.data.annotation_files import as_utf8, read_lines
 from godiff_edge.data.finder import descend, fold, is_image, names_in, stem
 from godiff_edge.data.records import Dataset
 
-_HEAD_BYTES = 1 << 16
+HEAD_BYTES = 1 << 16
 _FILES_TO_TRY = 20  # Of a folder with a file per image. Some are empty, and some may be broken.
 
 
@@ -31,7 +31,7 @@ def head(path: Path) -> bytes:
     if not path.is_file():
         return b""
     with path.open("rb") as file:
-        return as_utf8(file.read(_HEAD_BYTES)).lstrip()
+        return as_utf8(file.read(HEAD_BYTES)).lstrip()
 
 
 def with_suffix(names: Sequence[str], *suffixes: str) -> list[str]:

@@ -79,6 +79,7 @@ def _locate(folder: Path, root: Any, entry: str) -> Path | None:
     steps = [step for step in entry.split("/") if step not in ("", ".", "..")]
     tails = [steps[start:] for start in range(len(steps))]
     places = [folder / root / entry, *(descend(folder, *tail) for tail in tails[:1]), folder / entry]
+    places += [folder / "datasets" / root / entry]  # Where Ultralytics looks for a relative `path`.
     places += [descend(folder, *tail) for tail in tails[1:] if tail != ["images"]]
     return next((descend(Path(place.anchor), *place.parts[1:]) for place in places if place.exists()), None)
 
@@ -88,7 +89,11 @@ def _listed(path: Path, places: list[Path], split: str | None, class_file: Path 
     groups: list[tuple[Path, list[str] | None]] = []
     for place in places:
         if place.is_dir():
-            groups += [(folder, None) for folder, _ in walk(place) if fold(folder.name) != "labels"]
+            groups += [
+                (folder, None)
+                for folder, _ in walk(place)
+                if "labels" not in map(fold, folder.relative_to(place.parent).parts)
+            ]
             continue
         finder, by_folder = ImageFinder([place.parent]), {}  # type: ignore[var-annotated]
         for _, name in read_lines(place):
@@ -151,16 +156,11 @@ def _classes(file: Path) -> _Classes:
     with suppress(ValueError, TypeError, OverflowError):
         if isinstance(names, list | dict):
             pairs = enumerate(names) if isinstance(names, list) else names.items()
-            return _Classes(
-                dict(
-                    sorted(
-                        (int(id), name.strip() if isinstance(name, str) else f"{name:g}")
-                        for id, name in pairs
-                    )
-                ),
-                file,
-                "kpt_shape" in values,
-            )
+            by_id = {int(id): name for id, name in pairs}
+            if all(isinstance(name, str | int | float) for name in by_id.values()):
+                return _Classes(
+                    {id: str(by_id[id]).strip() for id in sorted(by_id)}, file, "kpt_shape" in values
+                )
     raise BrokenFile(file, "'names' must be a list of classes, or map numbers to classes.")
 
 

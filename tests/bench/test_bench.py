@@ -203,3 +203,37 @@ def test_a_weather_without_labels_is_timed_beside_the_others(root, tmp_path):
     model = only_model(tmp_path / "root", tmp_path / "out")
     assert (model.domains["daytime-snowy"].frames, model.domains["daytime-snowy"].map50) == (20, None)
     assert model.mpc_over == ["night-rainy"]
+
+
+def test_faulty_labels_beside_an_image_folder_are_not_taken_for_none(tmp_path):
+    data = write_set(tmp_path / "set", [picture()] * 2)
+    (data / "images/frame1.png").unlink()
+    with pytest.raises(UserError, match=r"frame1\.png is missing"):
+        only_model(data / "images", tmp_path / "out")
+    (data / "annotations.json").write_text('{"images": [')
+    with pytest.raises(UserError, match="not valid JSON"):
+        only_model(data / "images", tmp_path / "out")
+    shutil.copytree(data / "images", tmp_path / "images")  # To these, that set is only a neighbour.
+    assert only_model(tmp_path / "images", tmp_path / "out").domains["images"].frames == 1
+
+
+@pytest.mark.parametrize("lost", ["labels", "drive"])
+def test_a_weather_is_never_left_out_of_mpc_unasked(tmp_path, lost):
+    write_set(tmp_path / "root/night/rain", [picture()])
+    if lost == "labels":
+        (write_set(tmp_path / "root/fog", [picture()]) / "annotations.json").unlink()
+        (tmp_path / "root/fog/labels.json").touch()
+    else:
+        (tmp_path / "root/fog").symlink_to(tmp_path / "not mounted")
+    with pytest.raises(UserError, match="fog is named for a weather"):
+        only_model(tmp_path / "root", tmp_path / "out")
+    assert only_model(tmp_path / "root", tmp_path / "out", domains={"night-rainy": None}).mpc == 100
+
+
+@pytest.mark.parametrize("description", ["manifest.json", "run.json"])
+def test_a_report_in_a_models_folder_does_not_stand_in_for_it(run, root, description):
+    run("bench", "weak", "--data", root, "--out", "good")
+    Path("good", description).touch()
+    run("bench", "good", "--data", root, "--out", "out")
+    [model] = read_report(Path("out")).models
+    assert (model.from_report, model.mpc) == (None, pytest.approx((NIGHT + 100) / 2))

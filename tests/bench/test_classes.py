@@ -27,6 +27,7 @@ def test_an_unknown_class_is_refused_with_the_option_to_type(run, data):
         ("person=Pedestrian", {"Car": 100, "pedestrian": 100}, "person to Pedestrian"),
         ("pedestrian=", {"Car": 100}, "pedestrian left out"),
         ("pedestrian=pedestrian", {"Car": 100, "pedestrian": 0}, "cannot find pedestrian"),
+        ("Pedestrian=Pedestrian", {"Car": 100, "pedestrian": 0}, "cannot find pedestrian"),
     ],
 )
 def test_the_map_renames_leaves_out_or_admits_a_miss(run, data, rename, ap50, note):

@@ -96,3 +96,13 @@ def test_refuses_what_cannot_be_scored(run, data, tmp_path):
     assert "Did you mean 'fog'" in result.stderr
     write_set(tmp_path / "bare", [picture()], boxes=[])
     assert "need labelled" in run("bench", "good", "--data", "bare", "--corruptions", "--out", "o").stderr
+
+
+def test_one_stored_image_does_not_stand_in_for_two_namesakes(run, data):
+    labels = data / "annotations.json"
+    (data / "images/rear").mkdir()
+    (data / "images/frame1.png").rename(data / "images/rear/frame0.png")
+    labels.write_text(labels.read_text().replace("frame1.png", "rear/frame0.png"))
+    Path("stored/fog/1").mkdir(parents=True)
+    write_image(Path("stored/fog/1/frame0.png"), picture())
+    assert "exactly one" in run("bench", "good", "--data", data, "--corrupted", "stored", "--out", "o").stderr

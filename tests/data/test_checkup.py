@@ -1,6 +1,9 @@
 import json
+import os
 import shutil
+import sys
 
+import pytest
 from click.testing import CliRunner
 
 from godiff_edge.cli.data import command
@@ -93,3 +96,14 @@ def test_the_contact_sheet_never_goes_into_the_set(tmp_path):
 def test_names_stay_text(tmp_path):
     change(writers.coco(tmp_path), '"car"', '"\\u001b[2Jcar"')
     assert "\\x1b[2Jcar 1" in data(tmp_path).stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf8(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    labels = writers.yolo(tmp_path / "set").parent
+    put(labels / f"{name}.txt", "0 .5 .5 .1 .1\n")
+    (tmp_path / "set").rename(tmp_path / name)
+    [summary] = json.loads(data(tmp_path / name, "--json", "--out", tmp_path / "out").stdout)["datasets"]
+    assert summary["name"] == r"caf\xe9"
+    assert [problem["message"] for problem in summary["problems"]] == [r"the image caf\xe9 is missing."]

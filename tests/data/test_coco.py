@@ -156,3 +156,16 @@ def test_what_is_written_reads_back_the_same_here_and_in_pycocotools(tmp_path, r
     reference = pytest.importorskip("pycocotools.coco").COCO(path)
     plain = np.array([entry["bbox"] for entry in reference.loadAnns(reference.getAnnIds(iscrowd=False))])
     assert np.allclose(plain[:, :2] + plain[:, 2:], boxes[3:, 2:])
+
+
+@pytest.mark.parametrize("images", ["valid", "val/images", "images/100k/val", "leftImg8bit/val"])
+def test_images_are_found_by_the_split(tmp_path, content, images):
+    put_images(tmp_path / "train", FRAMES)
+    put_images(tmp_path / images, FRAMES)
+    dataset = open_dataset(put(tmp_path / "annotations/det_val_coco.json", content), "val")
+    assert (dataset.image_root, contents(dataset)) == (tmp_path / images, expected())
+
+
+def test_an_empty_polygon_is_no_mask(content, read):
+    content["annotations"][0]["segmentation"] = [[]]
+    assert read().samples[0].masks is None

@@ -170,3 +170,33 @@ def test_paths_without_data(tmp_path):
     tmp_path.joinpath(*"x" * 40).mkdir(parents=True)
     with pytest.raises(UserError, match="the limit"):
         find_datasets(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("root", "folders", "domains"),
+    [
+        ("DAWN", ["Fog", "Sand"], {"daytime-foggy", "Sand"}),
+        ("night_and_day", ["fog", "tunnel"], {"daytime-foggy", "tunnel"}),
+        ("night/clear", ["."], {"night-sunny"}),
+    ],
+)
+def test_the_weather_in_the_names_around_a_set(tmp_path, root, folders, domains):
+    for folder in folders:
+        writers.coco(tmp_path / root / folder)
+    assert set(open_domains(tmp_path / root)) == domains
+
+
+def test_a_training_split_has_the_domain_that_is_scored(tmp_path):
+    for folder in ("highway/train", "highway/val", "tunnel"):
+        writers.coco(tmp_path / folder)
+    assert list(open_domains(tmp_path)) == ["highway", "tunnel"]
+    for path in ("highway", "highway/train"):
+        assert open_dataset(tmp_path / path, "train").domain == "highway"
+
+
+def test_two_yaml_files_are_told_apart(tmp_path):
+    writers.yolo_yaml(tmp_path)
+    put(tmp_path / "local.yaml", (tmp_path / "data.yaml").read_text())
+    with pytest.raises(UserError, match=r"(?s)To choose.*data\.yaml.*local\.yaml"):
+        open_domains(tmp_path)
+    assert contents(open_dataset(tmp_path / "local.yaml", "val")) == expected()

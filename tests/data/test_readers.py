@@ -224,3 +224,36 @@ def test_cvat_project_subsets_are_splits(tmp_path):
         put_images(tmp_path / "images" / subset, [frame])
     assert contents(open_dataset(tmp_path, "train")) == expected(FRAMES[:1])
     assert contents(open_dataset(tmp_path / "images/Validation", "train")) == expected(FRAMES[1:])
+
+
+def test_label_studios_notes_are_no_coco_set(tmp_path):
+    writers.yolo(tmp_path)
+    put(tmp_path / "notes.json", {"categories": [{"id": 0, "name": "car"}], "info": {"version": "1.0"}})
+    assert [contents(dataset) for dataset in find_datasets(tmp_path)] == [expected()]
+
+
+def test_yolo_classes_named_by_long_numbers_stay_apart(tmp_path):
+    writers.yolo_yaml(tmp_path)
+    put(tmp_path / "data.yaml", "val: images/val\nnames: [4901777, 4901778, 0.5]\n")
+    assert open_dataset(tmp_path, "val").classes == ("4901777", "4901778", "0.5")
+
+
+def test_yolo_with_subfolders_in_ultralytics_datasets_folder(tmp_path):
+    writers.yolo(tmp_path / "datasets/x/val", labels="labels/front", images="images/front", class_list=False)
+    path = put(tmp_path / "x.yaml", "path: x\nval: val\nnames: [car, person, truck]\n")
+    dataset = open_dataset(path, "val")
+    assert (len(dataset.samples), contents(dataset)) == (3, expected())
+
+
+def test_a_trailer_among_classes_of_ones_own_is_an_object(tmp_path):
+    frames = [Frame("a", [("trailer", (1, 2, 9, 8)), ("forklift", (3, 4, 9, 8))])]
+    writers.bdd(tmp_path, frames)
+    assert contents(open_dataset(tmp_path, "test")) == expected(frames)
+
+
+@pytest.mark.parametrize("images_in", ["gtFine_trainvaltest", "leftImg8bit_trainvaltest"])
+def test_cityscapes_archives_unpacked_together_or_apart(tmp_path, images_in):
+    writers.cityscapes(tmp_path / "gtFine_trainvaltest")
+    (tmp_path / images_in).mkdir(exist_ok=True)
+    (tmp_path / "gtFine_trainvaltest/leftImg8bit").rename(tmp_path / images_in / "leftImg8bit")
+    assert contents(open_dataset(tmp_path, "test")) == expected()
