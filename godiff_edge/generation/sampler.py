@@ -76,7 +76,9 @@ def sample(
         for layout in layouts
         for phrase, box in zip(layout.phrases, layout.boxes, strict=True)
     ]
-    steps_alone = int(settings.instance_share * len(timesteps)) if alone else 0
+    steps_alone = int(settings.instance_share * min(settings.steps, len(timesteps))) if alone else 0
+    if steps_alone and len(timesteps) > settings.steps:
+        steps_alone += 1  # PLMS takes two turns over its first step, and drops the latents in between.
     counts = [len(layout.boxes) for layout in layouts]
     if steps_alone:
         instances = _Branches(model, recipe, alone, strength)

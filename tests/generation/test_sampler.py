@@ -26,6 +26,7 @@ def test_our_loop_gives_the_image_of_diffusers_gligen_pipeline(model, tiny, mode
     pipeline = diffusers.StableDiffusionGLIGENPipeline(
         model.vae, model.text_encoder, model.tokenizer, unet, scheduler, None, None, False
     )
+    steps = []
     theirs = pipeline(
         LAYOUT.prompt,
         height=32,
@@ -36,14 +37,15 @@ def test_our_loop_gives_the_image_of_diffusers_gligen_pipeline(model, tiny, mode
         gligen_boxes=LAYOUT.boxes,
         negative_prompt=recipe.prompts.negative,
         generator=torch.Generator().manual_seed(7),
+        callback=lambda _, __, latents: steps.append(latents),
     ).images[0]
 
-    def difference(layout):
-        ours = model.decode_images(sample(model, recipe, [layout], NOISE)[0])[0]
-        return np.abs(ours.astype(int) - np.asarray(theirs))
-
-    assert difference(LAYOUT).max() <= 1 and difference(LAYOUT).mean() < 0.01  # Rounding
-    assert difference(LAYOUT.model_copy(update={"boxes": LAYOUT.boxes[::-1]})).mean() > 0.05
+    swapped = LAYOUT.model_copy(update={"boxes": LAYOUT.boxes[::-1]})
+    ours, control = (sample(model, recipe, [layout], NOISE)[0] for layout in (LAYOUT, swapped))
+    difference = np.abs(model.decode_images(ours)[0].astype(int) - np.asarray(theirs))
+    assert difference.max() <= 1 and difference.mean() < 0.01  # Rounding
+    # With random weights, the boxes move the image by less than a grey level, so the latents must tell.
+    assert (control - steps[-1]).abs().mean() > 20 * (ours - steps[-1]).abs().mean()
 
 
 def test_the_multi_instance_sampler_averages_the_scene_and_each_object(model, tiny):
@@ -56,6 +58,13 @@ def test_the_multi_instance_sampler_averages_the_scene_and_each_object(model, ti
     together, _ = sample(model, recipe, [empty, LAYOUT], torch.cat([-NOISE, NOISE]))
     torch.testing.assert_close(together[1], apart.mean(0), atol=1e-3, rtol=0)
     torch.testing.assert_close(together[:1], sample(model, plain, [empty], -NOISE)[0], atol=1e-3, rtol=0)
+
+
+def test_objects_that_are_alone_for_one_step_still_reach_the_image(model, tiny):
+    recipes = [tiny("diffusion", f"sampler={{steps: 4, instance_share: {share}}}") for share in (0.25, 0)]
+    (merged, evaluations), (plain, _) = (sample(model, recipe, [LAYOUT], NOISE) for recipe in recipes)
+    assert evaluations == [2 * (5 + 2 * 2)]
+    assert (merged - plain).abs().mean() > 0.01
 
 
 def test_editing_ten_objects_takes_under_a_tenth_of_the_evaluations(model, tiny, monkeypatch):
@@ -72,7 +81,7 @@ def test_editing_ten_objects_takes_under_a_tenth_of_the_evaluations(model, tiny,
         rows.clear()
         counts += sample(model, recipe, [ten], NOISE, start)[1]
         assert counts[-1] == sum(rows)
-    assert counts == [2 * (51 + 18 * 10), 2 * 8]
+    assert counts == [2 * (51 + 19 * 10), 2 * 8]
 
 
 def test_editing_holds_small_objects_closest_to_the_start(model, tiny):
