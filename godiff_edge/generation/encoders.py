@@ -14,7 +14,7 @@ from godiff_edge.data.records import Image
 from godiff_edge.errors import UserError
 from godiff_edge.generation.job import chunked
 from godiff_edge.generation.loading import loading
-from godiff_edge.generation.recipe import Encoder
+from godiff_edge.generation.recipe import DEFAULT_CLIP, Encoder
 
 _BATCH = 32
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -30,7 +30,11 @@ class ImageEncoder:
 
                 self._clip_name = ("local-dir:" if Path(spec.model).is_dir() else "hf-hub:") + spec.model
                 self.model = open_clip.create_model_from_pretrained(
-                    self._clip_name, force_image_size=spec.side, return_transform=False
+                    self._clip_name,
+                    force_image_size=spec.side,
+                    # OpenAI's weights need it, and for a hub name open_clip does not check that.
+                    force_quick_gelu=spec.model == DEFAULT_CLIP,
+                    return_transform=False,
                 )
                 config = open_clip.get_model_preprocess_cfg(self.model)
                 self.side, statistics = int(np.min(config["size"])), (config["mean"], config["std"])

@@ -54,10 +54,9 @@ def finetune(recipe: GenerateRecipe, data: Dataset, out: Path, *, overwrite: boo
         dtype = choose_dtype(recipe.precision, device)
         model = load_model(recipe)
         model.place(device, torch.float32)  # What is saved must not have been rounded.
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            examples = cache_examples(
-                recipe, model, Prompter(recipe, data.classes, device, dtype), frames, job
-            )
+        examples = cache_examples(
+            recipe, model, Prompter(recipe, data.classes, device, dtype), frames, job, dtype
+        )
         logger.info("Fine-tuning on %d examples, on %s in %s.", len(examples.all), device, dtype)
         losses = _train(recipe, model, examples, job, dtype)
         if job.team.leads:
@@ -88,7 +87,8 @@ def _train(
         state = torch.load(path, map_location="cpu", weights_only=True)
         model.denoiser.load_state_dict(state["weights"], strict=False)
         for name, part in parts.items():
-            part.load_state_dict(state[name])
+            if state[name]:  # A run that began on a CPU has no loss scale to hand to a GPU.
+                part.load_state_dict(state[name])
         losses = state.pop("losses")
         logger.info("Carrying on from step %d.", len(losses))
         del state

@@ -37,7 +37,12 @@ class Examples:
 
 
 def cache_examples(
-    recipe: GenerateRecipe, model: DiffusionModel, prompter: Prompter, frames: Sequence[Frame], job: Job
+    recipe: GenerateRecipe,
+    model: DiffusionModel,
+    prompter: Prompter,
+    frames: Sequence[Frame],
+    job: Job,
+    dtype: torch.dtype,
 ) -> Examples:
     folder, words = job.workspace / "latents", recipe.wording
     weathers = {words.source: None} | {name: words.styles[name].render for name in recipe.finetune.rendered}
@@ -51,7 +56,9 @@ def cache_examples(
                 seed = seed_of(recipe.seed, domain, frame.key)
                 layouts.append(prompter.layout(frame.sample, image, domain, seed, plain=True))
                 versions.append(render(image, weather, np.random.default_rng(seed)) if weather else image)
-            latents += model.encode_images(versions, model.latent_size(image, recipe.resolution)).cpu()
+            # Not around the prompts too: their decoder must stay in FP32.
+            with torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32):
+                latents += model.encode_images(versions, model.latent_size(image, recipe.resolution)).cpu()
         folder.mkdir(exist_ok=True)
         with atomic(folder / f"{chunk[0].index}.safetensors") as scratch:
             save_file({str(row): latent.half().contiguous() for row, latent in enumerate(latents)}, scratch)

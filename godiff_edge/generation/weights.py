@@ -119,7 +119,13 @@ def _tuned_denoiser(folder: Path) -> Denoiser:
 
 
 def _diffusers_denoiser(name: str) -> Denoiser:
-    unet = UNet2DConditionModel.from_pretrained(name, subfolder="unet")
+    unet, report = UNet2DConditionModel.from_pretrained(name, subfolder="unet", output_loading_info=True)
+    # diffusers only warns of these, and fine-tuning would then start from fresh gates.
+    if unfit := sorted([*report["missing_keys"], *report["unexpected_keys"]]):
+        raise UserError(
+            f"The UNet of '{name}' does not fit diffusers' own, at {unfit[0]} for one. If it is a port of "
+            f"InstanceDiffusion, name the original {instance_diffusion.CHECKPOINT_NAME} instead."
+        )
     config = unet.config
     if (
         config.in_channels != config.out_channels

@@ -1,4 +1,6 @@
+import json
 import re
+import shutil
 from argparse import Namespace
 
 import pytest
@@ -102,6 +104,14 @@ def test_fresh_gates_leave_stable_diffusion_as_it_was(tiny, models):
     inputs = torch.randn(1, 4, 5, 7), torch.tensor([500]), model.encode_prompts(["a street"])
     objects = model.encode_objects([Layout(prompt="", phrases=["a car"], boxes=[(0, 0, 1, 1)])], slots=3)
     torch.testing.assert_close(model.denoiser(*inputs, *objects), plain(*inputs).sample.detach())
+
+
+def test_grounding_weights_that_diffusers_would_drop_are_refused(tiny, models, tmp_path):
+    shutil.copytree(models / "gligen", tmp_path / "port")
+    path = tmp_path / "port/unet/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"attention_type": "of-a-fork"}))
+    with pytest.raises(UserError, match=r"fuser.*instancediffusion_sd15\.pth"):
+        load_model(tiny("diffusion", f"model={tmp_path / 'port'}"))
 
 
 def test_a_damaged_checkpoint_is_named(tiny, models, tmp_path):
