@@ -77,7 +77,7 @@ def _open_backend(folder: Path, manifest: Manifest, name: str) -> Backend:
         from godiff_edge.runtime.tensorrt_backend import TensorRTBackend
 
         return TensorRTBackend(folder, manifest)  # Checks the probe itself, before it caches an engine.
-    backend = OnnxBackend(folder / MODEL_FILE, name.removeprefix("onnxruntime-"))
+    backend = OnnxBackend(folder / MODEL_FILE, name.removeprefix("onnxruntime-"), integer_kernels=for_cpu)
     check_probe(backend, folder, manifest)
     return backend
 

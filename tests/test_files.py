@@ -3,7 +3,14 @@ import hashlib
 import pytest
 
 from godiff_edge.errors import UserError
-from godiff_edge.files import Description, check_hashes, hash_file, read_description, write_description, write_text
+from godiff_edge.files import (
+    Description,
+    check_hashes,
+    hash_file,
+    read_description,
+    write_description,
+    write_text,
+)
 
 
 class Note(Description):

@@ -49,8 +49,14 @@ def test_text_stays_text(load, name):
 
 
 def test_overrides(load):
-    assert load("name: x", "train.steps=3", "train.rate=1e-2", "train.steps=4").train == Train(steps=4, rate=0.01)
-    for override, message in [("train.steps", "key=value"), ("name.x=1", "single value"), ("train.steps=yes", "integer")]:
+    assert load("name: x", "train.steps=3", "train.rate=1e-2", "train.steps=4").train == Train(
+        steps=4, rate=0.01
+    )
+    for override, message in [
+        ("train.steps", "key=value"),
+        ("name.x=1", "single value"),
+        ("train.steps=yes", "integer"),
+    ]:
         with pytest.raises(UserError, match=message):
             load("name: x", override)
 

@@ -21,7 +21,7 @@ class Target:
 
     def to(self, device: torch.device) -> "Target":
         values = (getattr(self, field.name) for field in fields(self))
-        return Target(*(value if value is None else value.to(device, non_blocking=True) for value in values))
+        return Target(*(value if value is None else value.to(device) for value in values))
 
 
 class Detector(nn.Module, ABC):

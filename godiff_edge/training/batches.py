@@ -1,8 +1,8 @@
-"""Training batches. Each is a pure function of the seed, the step and the process, so a resumed run sees the same."""
+"""Training batches. Each is a function of the seed, the step and the process, so resuming changes none."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +10,20 @@ import torch
 from torch import Tensor
 
 from godiff_edge.data.images import read_sample
-from godiff_edge.data.letterbox import PAD_VALUE
-from godiff_edge.data.records import Dataset, Sample
+from godiff_edge.data.letterbox import PAD_VALUE, fitted_size
+from godiff_edge.data.records import Boxes, Dataset, Image, Sample
 from godiff_edge.errors import UserError
 from godiff_edge.models.detector import Target
 from godiff_edge.training.colour import jitter
 from godiff_edge.training.crops import Crop, Placement, cut, place
+from godiff_edge.training.mosaic import Corner, Layout, Size, assemble
 from godiff_edge.training.oamix import oamix
 from godiff_edge.training.recipe import TrainRecipe
 from godiff_edge.weather.camera import log_uniform
 from godiff_edge.weather.render import render
 
-_MOST_FAILURES_IN_A_ROW = 50
+_MOST_FAILURES = 50  # In one canvas.
+_TRIES_PER_TILE = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,20 @@ class Batch:
     valid: Tensor | None  # bool [B, H, W], where any image has padding.
     paths: list[Path]
     skipped: list[str]  # Why images were passed over; each message names its file.
+
+
+@dataclass
+class _Drawing:
+    """A batch in the making."""
+
+    rng: np.random.Generator
+    paths: list[Path] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def read(self, sample: Sample) -> Image:
+        image = read_sample(sample)
+        self.paths.append(sample.path)
+        return image
 
 
 class Batches(torch.utils.data.Dataset["Batch | UserError"]):
@@ -51,23 +67,15 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
 
     def __getitem__(self, step: int) -> "Batch | UserError":
         """An error is returned, since a loader process would wrap a raised one in its traceback."""
-        rng = np.random.default_rng([self.recipe.seed, step, self.rank])
-        groups: list[list[tuple[Path, Crop]]] = []
-        skipped: list[str] = []
-        failures = 0
-        while len(groups) < self.recipe.train.batch // (2 if self.recipe.paired else 1):
-            try:
-                groups.append(self._draw(rng))
-                failures = 0
-            except UserError as error:
-                skipped.append(str(error))
-                failures += 1
-                if failures == _MOST_FAILURES_IN_A_ROW:
-                    return UserError(
-                        f"{failures} training images in a row could not be read. The last: {error}"
-                    )
-        views = [view for half in zip(*groups, strict=True) for view in half]
-        return self._mixed(_collate(views, self.canvas, skipped), [crop for _, crop in views], rng)
+        drawing = _Drawing(np.random.default_rng([self.recipe.seed, step, self.rank]))
+        try:
+            groups = [
+                self._views(drawing) for _ in range(self.recipe.train.batch // (1 + self.recipe.paired))
+            ]
+        except UserError as error:
+            return error
+        crops = [view for half in zip(*groups, strict=True) for view in half]
+        return self._mixed(_collate(crops, self.canvas, drawing), crops, drawing.rng)
 
     def _mixed(self, batch: Batch, crops: Sequence[Crop], rng: np.random.Generator) -> Batch:
         if self.recipe.oamix is None:
@@ -82,48 +90,84 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
             targets.append(replace(target, mixed=canvas, mixed_regions=torch.from_numpy(regions)))
         return replace(batch, targets=targets) if self.recipe.has_oa_loss else replace(batch, images=images)
 
-    def _draw(self, rng: np.random.Generator) -> list[tuple[Path, Crop]]:
-        """One crop, or a crop and its partner."""
-        crops, pseudo = self.recipe.crops, self.recipe.pseudo
-        if rng.random() < crops.on_object:
-            row = np.searchsorted(self.cumulative_weights, rng.random() * self.cumulative_weights[-1])
-            index = int(np.searchsorted(self.first_object, row, side="right")) - 1
-            focus = self.data.samples[index].boxes[row - self.first_object[index]]
-        else:
-            index, focus = int(rng.integers(len(self.data.samples))), None
-        sample = self.data.samples[index]
-        frame = read_sample(sample)
-        zoom, flipped = log_uniform(rng, *sorted(crops.zoom)), crops.flip and rng.random() < 0.5
-        size = (frame.shape[1], frame.shape[0])
-        placement = place(size, self.recipe.model.input_size, self.canvas, zoom, focus, flipped, rng)
-        crop = cut(frame, sample, placement, self.with_masks)
-        source = sample.path, replace(crop, image=jitter(crop.image, crops.colour, rng))
-        if pseudo is not None and pseudo.paired:
-            return [source, self._partner(sample, crop, placement, rng)]
-        if pseudo is not None and rng.random() < pseudo.share:
-            return [self._partner(sample, crop, placement, rng)]
-        return [source]
+    def _views(self, drawing: _Drawing) -> list[Crop]:
+        """One canvas, or a canvas and its partner."""
+        pseudo, rng = self.recipe.pseudo, drawing.rng
+        domains: list[str | None] = [None]  # None is the source domain.
+        if pseudo is not None and (pseudo.paired or rng.random() < pseudo.share):
+            # One domain for all the tiles, so that the canvas has one style.
+            names = sorted(self.generated) or pseudo.weathers
+            domains = [None] * pseudo.paired + [names[rng.integers(len(names))]]
+        layout = Layout(self.canvas, self.recipe.crops.tile_margin or max(self.canvas))
+        tiles: list[tuple[Corner, list[Crop]]] = []
+        failures = 0
+        while layout.spaces:
+            try:
+                sample, frame, placement, size = self._place(layout, drawing, may_cut=not tiles)
+                crop = cut(frame, sample, placement, self.with_masks)
+                views = [self._in_domain(each, sample, crop, placement, drawing) for each in domains]
+            except UserError as error:
+                drawing.skipped.append(str(error))
+                failures += 1
+                if failures == _MOST_FAILURES:
+                    raise UserError(
+                        f"{failures} training images could not be read. The last: {error}"
+                    ) from None
+            else:
+                tiles.append((layout.take(size), views))
+        return [assemble([(corner, views[n]) for corner, views in tiles]) for n in range(len(domains))]
 
-    def _partner(
-        self, sample: Sample, crop: Crop, placement: Placement, rng: np.random.Generator
-    ) -> tuple[Path, Crop]:
-        assert self.recipe.pseudo is not None
-        if not self.generated:
-            weathers = self.recipe.pseudo.weathers
+    def _place(
+        self, layout: Layout, drawing: _Drawing, may_cut: bool
+    ) -> tuple[Sample, Image, Placement, Size]:
+        """What the next tile shows, and its size. An object too large for it gives way to another."""
+        crops, rng, input_size = self.recipe.crops, drawing.rng, self.recipe.model.input_size
+        margin = layout.least_side
+        for _ in range(_TRIES_PER_TILE):
+            sample, focus = self._pick(rng)
+            zoom = log_uniform(rng, *sorted(crops.zoom))
+            if focus is None or crops.tile_margin is None:
+                sides = np.full(2, margin, float)
+                break
+            size = sample.size or read_sample(sample).shape[1::-1]
+            sides = (focus[2:] - focus[:2]) * zoom * fitted_size(size, input_size)[0] / size[0]
+            shrink = max(min(1, *(layout.room / np.maximum(sides, 1))), min(crops.zoom) / zoom)
+            zoom, sides = zoom * shrink, sides * shrink
+            if may_cut or (sides <= np.add(layout.room, 1)).all():
+                break
+        else:
+            focus = None
+        frame, tile = drawing.read(sample), layout.size_for(sides + margin)
+        flipped = crops.flip and rng.random() < 0.5
+        size = (frame.shape[1], frame.shape[0])
+        return sample, frame, place(size, input_size, tile, zoom, focus, flipped, rng), tile
+
+    def _pick(self, rng: np.random.Generator) -> tuple[Sample, Boxes | None]:
+        """A frame, and usually one of its objects."""
+        if rng.random() >= self.recipe.crops.on_object:
+            return self.data.samples[rng.integers(len(self.data.samples))], None
+        row = np.searchsorted(self.cumulative_weights, rng.random() * self.cumulative_weights[-1])
+        index = int(np.searchsorted(self.first_object, row, side="right")) - 1
+        return self.data.samples[index], self.data.samples[index].boxes[row - self.first_object[index]]
+
+    def _in_domain(
+        self, domain: str | None, sample: Sample, crop: Crop, placement: Placement, drawing: _Drawing
+    ) -> Crop:
+        if domain is not None and not self.generated:
             left, top, right, bottom = placement.window
             window = (1 - right, top, 1 - left, bottom) if placement.flipped else placement.window
-            image = render(crop.image, weathers[rng.integers(len(weathers))], rng, window)
-            return sample.path, replace(crop, image=image)
-        # Where the filter discarded every version of a frame, the frame stands in, in other colours.
-        if versions := self.generated.get(self.data.key(sample)):
-            sample = versions[rng.integers(len(versions))]
-            crop = cut(read_sample(sample), sample, placement, self.with_masks)
-        return sample.path, replace(crop, image=jitter(crop.image, self.recipe.crops.colour, rng))
+            return replace(crop, image=render(crop.image, domain, drawing.rng, window))
+        # Where the filter discarded the frame's version, the frame stands in, in other colours.
+        if domain is not None and (versions := self.generated[domain].get(self.data.key(sample))):
+            version = versions[drawing.rng.integers(len(versions))]
+            crop = cut(drawing.read(version), version, placement, self.with_masks)
+        return replace(crop, image=jitter(crop.image, self.recipe.crops.colour, drawing.rng))
 
 
-def _generated_versions(data: Dataset, pseudo: Sequence[Dataset]) -> dict[str, list[Sample]]:
+def _generated_versions(data: Dataset, pseudo: Sequence[Dataset]) -> dict[str, dict[str, list[Sample]]]:
+    """By domain, then by the source frame's key."""
     keys = {data.key(sample) for sample in data.samples} if pseudo else set()
-    versions = defaultdict(list)
+    versions: dict[str, dict[str, list[Sample]]] = defaultdict(dict)
     for domain in pseudo:
         if domain.classes != data.classes:
             raise UserError(
@@ -137,17 +181,17 @@ def _generated_versions(data: Dataset, pseudo: Sequence[Dataset]) -> dict[str, l
                     f"{sample.path} was not generated from a frame of {data.name}. "
                     "--pseudo takes what `godiff-edge generate` made from the same --data."
                 )
-            versions[sample.source].append(sample)
+            versions[domain.name].setdefault(sample.source, []).append(sample)
     if pseudo and not versions:
         raise UserError("The pseudo-target data holds no image.")
     return dict(versions)
 
 
-def _collate(views: list[tuple[Path, Crop]], canvas: tuple[int, int], skipped: list[str]) -> Batch:
+def _collate(views: list[Crop], canvas: Size, drawing: _Drawing) -> Batch:
     images = np.full((len(views), canvas[1], canvas[0], 3), PAD_VALUE, np.uint8)
     valid = np.zeros(images.shape[:3], np.bool_)
     targets = []
-    for index, (_, crop) in enumerate(views):
+    for index, crop in enumerate(views):
         height, width = crop.image.shape[:2]
         images[index, :height, :width] = crop.image
         valid[index, :height, :width] = True
@@ -156,4 +200,4 @@ def _collate(views: list[tuple[Path, Crop]], canvas: tuple[int, int], skipped: l
             arrays.append(np.pad(crop.masks, ((0, 0), (0, canvas[1] - height), (0, canvas[0] - width))))
         targets.append(Target(*map(torch.from_numpy, arrays)))
     padded = None if valid.all() else torch.from_numpy(valid)
-    return Batch(torch.from_numpy(images), targets, padded, [path for path, _ in views], skipped)
+    return Batch(torch.from_numpy(images), targets, padded, drawing.paths, drawing.skipped)

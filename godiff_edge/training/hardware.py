@@ -3,9 +3,11 @@
 import ctypes
 import os
 import platform
+from datetime import timedelta
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState, is_initialized
 
 from godiff_edge.errors import UserError
 from godiff_edge.training.recipe import Schedule
@@ -21,8 +23,16 @@ def create_accelerator(schedule: Schedule) -> Accelerator:
         torch.backends.cudnn.benchmark = True
     else:
         _keep_freed_memory()
+    wanted = "cuda" if on_cuda else "cpu"
+    if is_initialized() and AcceleratorState().device.type != wanted:
+        raise UserError(
+            f"This process has already trained on {AcceleratorState().device.type}, and accelerate keeps to "
+            f"one device. Train on {wanted} in a new process."
+        )
+    # The other processes wait while the first one validates.
+    patience = InitProcessGroupKwargs(timeout=timedelta(hours=6))
     # Autocast is ours, not accelerate's, whose precision is fixed for the life of the process.
-    return Accelerator(cpu=not on_cuda, mixed_precision="no")
+    return Accelerator(cpu=not on_cuda, mixed_precision="no", kwargs_handlers=[patience])
 
 
 def choose_precision(schedule: Schedule, device: torch.device) -> torch.dtype:
@@ -40,7 +50,8 @@ def choose_precision(schedule: Schedule, device: torch.device) -> torch.dtype:
 def count_workers(schedule: Schedule, device: torch.device) -> int:
     if schedule.workers is not None:
         return schedule.workers
-    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     # On a CPU the model needs the cores more than the loader does.
     return min(12, cores - 1 if device.type == "cuda" else cores // 8) if cores else 0
 

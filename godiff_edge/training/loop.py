@@ -127,7 +127,7 @@ class Trainer:
         return {"loss": sum(values.values()), **values, "learning_rate": schedule.learning_rate * factor}
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        images = batch.images.to(self.device, non_blocking=True)
+        images = batch.images.to(self.device)
         targets = [target.to(self.device) for target in batch.targets]
         csn = self.recipe.csn
         with torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32):
@@ -178,6 +178,7 @@ class Trainer:
         except Exception:  # A damaged archive fails in the zip reader or anywhere in the unpickler.
             raise UserError(f"{path} is damaged. Delete it to train from the start.") from None
         for name, part in self._stateful().items():
-            part.load_state_dict(state[name])
+            if state[name]:  # The scaler has no state, except in FP16.
+                part.load_state_dict(state[name])
         self.record, self.best_weights = Record(**state["record"]), state["best"]
         logger.info("Carrying on from step %d.", self.record.done)

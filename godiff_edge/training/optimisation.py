@@ -42,7 +42,8 @@ def build_optimizer(detector: Detector, schedule: Schedule) -> torch.optim.Optim
         for (rate, decay), members in groups.items()
     ]
     if schedule.optimizer == "sgd":
-        return torch.optim.SGD(settings, momentum=0.9, fused=True)
+        # Not fused: if FP16's first step overflows, the fused form leaves its momentum uninitialised.
+        return torch.optim.SGD(settings, momentum=0.9)
     return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
 
 

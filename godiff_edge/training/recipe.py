@@ -37,6 +37,8 @@ class Schedule(Settings):
 class Crops(Settings):
     size: tuple[Side, Side] | None = None  # Width and height; by default the model's input size.
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.8, 1.25)  # Against the scale at inference.
+    # Makes each crop a mosaic of tiles: one object a tile, and this many pixels of its surroundings.
+    tile_margin: int | None = Field(None, ge=16)
     on_object: Share = 0.9  # Crops placed on an object; the rest fall anywhere in any frame.
     balance: Share = 0.5  # 0 picks every object as often, 1 every class.
     colour: Share = 0.3  # The strength of the changes in brightness, contrast and saturation.

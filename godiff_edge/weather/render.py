@@ -1,4 +1,4 @@
-"""The `render` generator: weather drawn over a daytime frame, with no weights. Nothing moves, so labels hold."""
+"""The `render` generator: weather drawn over a daytime frame. Nothing moves, so the labels hold."""
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ __all__ = ["WEATHERS", "render"]
 
 
 def render(image: Image, weather: str, rng: np.random.Generator, window: Window = WHOLE_FRAME) -> Image:
-    """`image` in one of `WEATHERS`, at a random strength. For a crop, `window` says where in the frame it lay."""
+    """`image` in one of `WEATHERS`, at a random strength. `window` is where in its frame a crop lay."""
     if weather not in WEATHERS:
         raise UserError(f"The renderer has no weather '{weather}'. {suggestion(weather, WEATHERS)}")
     scene = Scene(np.ascontiguousarray(image), window, rng)
@@ -69,7 +69,7 @@ def _rain(light: Light, scene: Scene) -> Light:
 def _snow(light: Light, scene: Scene) -> Light:
     rng = scene.rng
     white = np.float32(rng.uniform(0.45, 0.85))
-    # Snow lies on flat ground, more at the roadside than in the lanes. Edges are spared, and objects with them.
+    # Snow lies on flat ground, more at the roadside than in the lanes. Edges, and so objects, are spared.
     grey = cv2.cvtColor(scene.image, cv2.COLOR_RGB2GRAY)
     edges = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     flat = ramp(cv2.blur(edges, (int(6 * scene.unit) + 1,) * 2).astype(np.float32), 22, 6)

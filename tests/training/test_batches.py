@@ -65,6 +65,31 @@ def test_a_batch_depends_on_seed_step_and_process_alone(data):
     )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mosaic_fills_its_canvas_and_keeps_boxes_and_masks_on_their_objects(seed, tmp_path):
+    rng, samples = np.random.default_rng(seed), []
+    for index, side in enumerate([10, 16, 30, 70]):
+        frame = np.zeros((192, 320, 3), np.uint8)
+        left, top = rng.integers(0, 120, 2).tolist()
+        right, bottom = left + side, top + side
+        frame[top:bottom, left:right] = 255
+        write_image(tmp_path / f"{index}.png", frame)
+        polygon = [[float(value) for value in (left, top, right, top, right, bottom, left, bottom)]]
+        sample = one_box([left, top, right, bottom], masks=(polygon,))
+        samples.append(replace(sample, path=tmp_path / f"{index}.png"))
+    settings = ["crops.size=[192, 128]", "crops.tile_margin=24", "crops.colour=0", "crops.on_object=1"]
+    recipe = load_recipe("edge-demo", [*settings, "pseudo=", "csn=", "train.batch=4"])
+    batch = Batches(recipe, Dataset("squares", "coco", ("car",), tuple(samples)), [], True)[seed]
+    assert batch.valid is None and sum(len(target.boxes) for target in batch.targets) > 12
+    for image, target in zip(batch.images[..., 0], batch.targets, strict=True):
+        unexplained = image > 127
+        for left, top, right, bottom in torch.cat([target.boxes, target.ignored]).round().int():
+            assert (image[top + 1 : bottom - 1, left + 1 : right - 1] > 127).all()
+            unexplained[max(0, top - 1) : bottom + 1, max(0, left - 1) : right + 1] = False
+        assert not unexplained.any()
+        assert all(image[mask > 0].float().mean() > 190 for mask in target.masks)
+
+
 def test_balance_evens_out_the_classes(tmp_path):
     write_image(tmp_path / "frame.png", np.zeros((64, 64, 3), np.uint8))
     common = replace(one_box([8, 8, 40, 40]), path=tmp_path / "frame.png")

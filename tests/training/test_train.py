@@ -176,7 +176,7 @@ def test_two_processes_learn_one_model_from_both_shares(scenes_root, data, tmp_p
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("Wrote") == 1
 
-    # The first process draws the batches that a single one would, so any difference is the second's gradients.
+    # The first process draws the batches that a single one would, so any difference is due to the second.
     train(load_recipe("edge-demo", settings), data, tmp_path / "one")
     one, two = (
         load_file(tmp_path / name / "weights.safetensors")["locate.weight"] for name in ("one", "two")
