@@ -23,6 +23,7 @@ FOLDER_OF_KIND = {
     "generation recipe": "recipes/generate",
     "target": "export",
     "suite": "benchmarks",
+    "ablation": "recipes/ablate",
 }
 
 

@@ -14,37 +14,37 @@ def render_terminal(report: Report) -> str:
         blocks.append(_plain(f"{model.name}: {tables.setup(model)}"))
         shown = [tables.summary_table(model), tables.class_table(model), tables.stage_table(model)]
         shown += [tables.corruption_table(model.corruptions)] if model.corruptions else []
-        blocks += [_terminal_table(table) for table in shown if table.rows]
-    blocks += map(_terminal_table, tables.comparison_tables(report))
+        blocks += [terminal_table(table) for table in shown if table.rows]
+    blocks += map(terminal_table, tables.comparison_tables(report))
     notes = ["mAP50 is VOC07 11-point AP at IoU 0.5.", *report.notes]
     blocks.append("\n".join(f"Note: {_plain(note)}" for note in notes))
     if report.gates:
-        blocks += [_terminal_table(tables.gate_table(report)), tables.verdict(report)]
+        blocks += [terminal_table(tables.gate_table(report)), tables.verdict(report)]
     return "\n\n".join(blocks) + "\n"
 
 
 def render_markdown(report: Report) -> str:
     blocks = ["# Bench report", f"**{tables.verdict(report)}.**"]
     blocks.append("\n".join(f"- {_escaped(note)}" for note in report.notes))
-    blocks += [_markdown_table(tables.gate_table(report), "##")] if report.gates else []
+    blocks += [markdown_table(tables.gate_table(report), "##")] if report.gates else []
     for model in report.models:
         blocks += [f"## {_escaped(model.name)}", _escaped(tables.setup(model))]
         makers = [tables.summary_table, tables.class_table, tables.threshold_table, tables.coco_table]
         shown = [make(model) for make in [*makers, tables.stage_table]]
         shown += [tables.corruption_table(model.corruptions)] if model.corruptions else []
-        blocks += [_markdown_table(table, "###") for table in shown if table.rows]
+        blocks += [markdown_table(table, "###") for table in shown if table.rows]
     for table in [*tables.comparison_tables(report), tables.provenance_table(report)]:
-        blocks.append(_markdown_table(table, "##"))
+        blocks.append(markdown_table(table, "##"))
     blocks += ["## Rules", "\n".join(f"- **{name}.** {rule}" for name, rule in report.rules.items())]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _terminal_table(table: Table) -> str:
+def terminal_table(table: Table) -> str:
     rows = ["  " + "  ".join(row).rstrip() for row in _aligned(table, _plain)] if table.rows else []
     return "\n".join([_plain(table.title), *rows, *([f"  {_plain(table.footnote)}"] * bool(table.footnote))])
 
 
-def _markdown_table(table: Table, heading: str) -> str:
+def markdown_table(table: Table, heading: str) -> str:
     header, *rows = _aligned(table, _escaped)
     rule = ["-" * len(cell) + ("-" if n < table.text_columns else ":") for n, cell in enumerate(header)]
     lines = [

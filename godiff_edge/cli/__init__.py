@@ -8,7 +8,19 @@ import click
 
 from godiff_edge.errors import UserError
 
-_COMMANDS = ["demo", "recipes", "data", "finetune", "generate", "cmmd", "train", "export", "bench", "predict"]
+_COMMANDS = [
+    "demo",
+    "recipes",
+    "data",
+    "finetune",
+    "generate",
+    "cmmd",
+    "train",
+    "export",
+    "bench",
+    "predict",
+    "ablate",
+]
 
 
 class _Commands(click.Group):

@@ -53,16 +53,9 @@ def train(
     out = Path(out)
     if pseudo and recipe.pseudo is None:
         recipe = recipe.model_copy(update={"pseudo": Pseudo(paired=False)})
-    _check_inputs(recipe, data, val, pseudo)
+    check_inputs(recipe, data, val, pseudo)
     accelerator = create_accelerator(recipe.train)
-    named = {
-        "data": data,
-        **({"val": val} if val else {}),
-        **{f"pseudo/{each.name}": each for each in pseudo},
-    }
-    inputs = {name: dataset.fingerprint() for name, dataset in named.items()}
-    if recipe.train.start_from and (recipe.train.start_from / RUN_FILE).is_file():
-        inputs["start_from"] = hash_file(recipe.train.start_from / RUN_FILE)
+    inputs = input_hashes(recipe, data, val, pseudo)
     info = RunInfo(
         model=recipe.model,
         classes=data.classes,
@@ -77,7 +70,7 @@ def train(
     job = hash_value(
         [recipe.model_dump_json(exclude={"train": {"workers"}}), inputs, accelerator.num_processes]
     )
-    read_only = [folder for dataset in named.values() for folder in dataset.folders]
+    read_only = [folder for dataset in (data, val, *pseudo) if dataset for folder in dataset.folders]
     claim = _claim(out, overwrite, read_only, job)
     with claim if accelerator.is_main_process else nullcontext(workspace_of(out)) as workspace:
         accelerator.wait_for_everyone()
@@ -114,7 +107,17 @@ def _claim(out: Path, overwrite: bool, read_only: Sequence[Path], job: str) -> I
             raise
 
 
-def _check_inputs(recipe: TrainRecipe, data: Dataset, val: Dataset | None, pseudo: Sequence[Dataset]) -> None:
+def input_hashes(
+    recipe: TrainRecipe, data: Dataset, val: Dataset | None, pseudo: Sequence[Dataset]
+) -> dict[str, str]:
+    named = {"data": data, "val": val, **{f"pseudo/{each.name}": each for each in pseudo}}
+    hashes = {name: dataset.fingerprint() for name, dataset in named.items() if dataset}
+    if recipe.train.start_from and (recipe.train.start_from / RUN_FILE).is_file():
+        hashes["start_from"] = hash_file(recipe.train.start_from / RUN_FILE)
+    return hashes
+
+
+def check_inputs(recipe: TrainRecipe, data: Dataset, val: Dataset | None, pseudo: Sequence[Dataset]) -> None:
     if not any(len(sample.labels) for sample in data.samples):
         raise UserError(f"{data.name} has no labelled object to train on.")
     if recipe.pseudo and recipe.pseudo.generator != RENDER and not pseudo:
