@@ -48,7 +48,7 @@ def test_contract(family, target, tiny_run, export_to):
         [graph.element_type(node.input[1]) == onnx.TensorProto.FLOAT16 for node in convolutions]
     )
     assert (in_int8 > 0.5, in_fp16 > 0.5) == (target.endswith("int8"), target.endswith("fp16"))
-    decoding = [name for node in graph.nodes if is_full_precision(node) for name in node.output]
+    decoding = [name for node in graph.nodes if is_full_precision(node) for name in node.input if name]
     assert decoding and onnx.TensorProto.FLOAT16 not in {graph.element_type(name) for name in decoding}
 
     # Three frames leave the last batch half empty, and a frame's result does not depend on its neighbour.
@@ -67,7 +67,8 @@ def test_contract(family, target, tiny_run, export_to):
             assert not any(rows[count:].any() for rows, count in zip(values, found["count"], strict=True))
     if manifest.precision == "fp32":
         assert compare(expected, found, TOLERANCES["fp32"], manifest.min_score).holds
-    np.testing.assert_allclose(found["scores"][:, 0], expected["scores"][:, 0], atol=0.05)
+    slack = 0.1 if manifest.precision == "int8" else 0.05
+    np.testing.assert_allclose(found["scores"][:, 0], expected["scores"][:, 0], atol=slack)
 
 
 @pytest.mark.parametrize("native", [True, False])

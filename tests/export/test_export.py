@@ -128,9 +128,9 @@ def fragile_run(edge_run, tmp_path_factory):
     """It works in FP32, but the heads' input rides on an offset under which INT8 sees nothing."""
 
     def add_offset(detector):
-        detector.neck.mix8[1][1].bias += 300
+        detector.neck.mix8[1][1].bias += 2000
         for head in (detector.classify, detector.locate):
-            head.bias -= 300 * head.weight.sum((1, 2, 3))
+            head.bias -= 2000 * head.weight.sum((1, 2, 3))
 
     return altered_run(edge_run, tmp_path_factory.mktemp("fragile") / "run", add_offset)
 

@@ -180,6 +180,6 @@ def test_it_trains_with_godiff_through_the_one_loop(family, scenes_root, tmp_pat
         for each in data.samples[:4]
     ]
     train(recipe, replace(data, samples=tuple(outlined)), tmp_path)
-    losses = json.loads((tmp_path / "metrics.jsonl").read_text())
+    losses = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[0])
     assert losses["class"] > 0 and losses["covariance"] > 0 and ("oa_class" in losses) == bool(oadg)
     assert load_run(tmp_path)[1].model == recipe.model
