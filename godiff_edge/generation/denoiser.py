@@ -93,7 +93,7 @@ class Denoiser(nn.Module):
         self.scaleu = ScaleU(unet)
 
     def forward(self, latents: Tensor, timesteps: Tensor, context: Tensor, *objects: Tensor) -> Tensor:
-        return self.predict(latents, timesteps, context, self.tokens(*objects))
+        return self.predict(latents, timesteps, context, self.tokens(*objects) if objects else None)
 
     def predict(self, latents: Tensor, timesteps: Tensor, context: Tensor, tokens: Tensor | None) -> Tensor:
         """Without `tokens`, the gated attention is left out."""

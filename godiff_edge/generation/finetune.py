@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor, nn
 from transformers import get_cosine_schedule_with_warmup
 
@@ -36,6 +36,7 @@ SECONDS_BETWEEN_SAVES = 60.0
 
 _STATE_FILE = "state.pt"
 _STEPS_PER_ROW = 50
+_UNGROUNDED_SHARE = 0.15  # Of the steps, where all the weights learn.
 _SMALL_CELLS = 2  # Boxes with a side of up to so many latent cells get the full `object_weight`.
 
 logger = logging.getLogger(__name__)
@@ -93,7 +94,9 @@ def _train(
         logger.info("Carrying on from step %d.", len(losses))
         del state
     # Autocast is ours and not accelerate's, whose precision is fixed for the life of the process.
-    denoiser = Accelerator(cpu=device.type == "cpu", mixed_precision="no").prepare(model.denoiser)
+    idle_gates = DistributedDataParallelKwargs(find_unused_parameters=settings.weights == "all")
+    accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision="no", kwargs_handlers=[idle_gates])
+    denoiser = accelerator.prepare(model.denoiser)
 
     saved = time.monotonic()
     steps = range(len(losses), settings.steps)
@@ -162,10 +165,12 @@ def _loss(
     timesteps = torch.from_numpy(rng.integers(len(noising), size=len(latents))).to(model.device)
     wants_velocity = noising.config.prediction_type == "v_prediction"
     target = noising.get_velocity(latents, noise, timesteps) if wants_velocity else noise
+    # The sampler's last steps leave the gated attention out. A frozen UNet never forgets how to do without.
+    ungrounded = settings.weights == "all" and rng.random() < _UNGROUNDED_SHARE
     prediction = denoiser(
         noising.add_noise(latents, noise, timesteps),
         timesteps,
         model.encode_prompts([layout.prompt for layout in told]),
-        *model.encode_objects(told, recipe.max_objects),
+        *(() if ungrounded else model.encode_objects(told, recipe.max_objects)),
     )
     return ((prediction - target).square() * cell_weights).mean() / cell_weights.mean()
