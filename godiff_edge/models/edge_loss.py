@@ -13,6 +13,8 @@ from godiff_edge.models.detector import Target
 
 _CANDIDATES = 12
 _BOX_WEIGHT = 2.0
+_LEAST_CLOSENESS = 0.2  # For a cell to learn the box of an object for which it does not answer.
+_NEIGHBOURS_WEIGHT = 4  # The most that those cells weigh together, against 1 for each that answers.
 
 
 def edge_losses(
@@ -35,11 +37,32 @@ def edge_losses(
         * (logits.sigmoid() - wanted) ** 2
     )
 
-    misplacement = generalized_box_iou_loss(boxes[image, cell], truth[image, owner])
+    # The cells around a large object's centre see much the same. Punished as background, they would hold its
+    # score down, and the one that then wins might never have learnt the box.
+    closeness, nearest = _closeness(centres, truth)
+    closeness[image, cell] = 0
+    spared = torch.zeros_like(logits).scatter_(2, labels.gather(1, nearest)[..., None], closeness[..., None])
+    crowd = torch.zeros_like(truth[..., 0]).scatter_add_(1, nearest, closeness) / _NEIGHBOURS_WEIGHT
+    near = (closeness > _LEAST_CLOSENESS).nonzero(as_tuple=True)
+    weight = torch.cat([torch.ones_like(quality), (closeness / crowd.clamp(min=1).gather(1, nearest))[near]])
+    misplacement = generalized_box_iou_loss(
+        torch.cat([boxes[image, cell], boxes[near]]),
+        torch.cat([truth[image, owner], truth[near[0], nearest[near]]]),
+    )
     return {
-        "class": (focal.sum(-1) * counted).sum() / quality.sum().clamp(min=len(targets)),
-        "box": _BOX_WEIGHT * misplacement.sum() / max(len(cell), 1),
+        "class": ((focal * (1 - spared) ** 4).sum(-1) * counted).sum()
+        / quality.sum().clamp(min=len(targets)),
+        "box": _BOX_WEIGHT * misplacement @ weight / weight.sum().clamp(min=1),
     }
+
+
+def _closeness(centres: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """[B, A] each: from 1 at an object's centre to 0.01 at its edge, and which object that is."""
+    sides = (truth[..., 2:] - truth[..., :2])[:, :, None]
+    middle, spread = truth[:, :, None, :2] + sides / 2, (sides / 6).clamp(min=1e-3)
+    across, down = (((centres[:, axis] - middle[..., axis]) / spread[..., axis]) ** 2 for axis in (0, 1))
+    distance, nearest = (across + down).min(1)
+    return (-distance.clamp(max=50) / 2).exp(), nearest
 
 
 def _padded(rows: list[Tensor]) -> Tensor:

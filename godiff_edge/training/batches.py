@@ -14,7 +14,7 @@ from godiff_edge.data.letterbox import PAD_VALUE, fitted_size
 from godiff_edge.data.records import Boxes, Dataset, Image, Sample
 from godiff_edge.errors import UserError
 from godiff_edge.models.detector import Target
-from godiff_edge.training.colour import jitter
+from godiff_edge.training.colour import distort, jitter
 from godiff_edge.training.crops import Crop, Placement, cut, place
 from godiff_edge.training.mosaic import Corner, Layout, Size, assemble
 from godiff_edge.training.oamix import oamix
@@ -68,10 +68,11 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
     def __getitem__(self, step: int) -> "Batch | UserError":
         """An error is returned, since a loader process would wrap a raised one in its traceback."""
         drawing = _Drawing(np.random.default_rng([self.recipe.seed, step, self.rank]))
+        count = self.recipe.train.batch // (1 + self.recipe.paired)
+        # As nearly the same number in every batch as can be.
+        mosaics = int(self.recipe.crops.mosaic * count + drawing.rng.random())
         try:
-            groups = [
-                self._views(drawing) for _ in range(self.recipe.train.batch // (1 + self.recipe.paired))
-            ]
+            groups = [self._views(drawing, tiled=index < mosaics) for index in range(count)]
         except UserError as error:
             return error
         crops = [view for half in zip(*groups, strict=True) for view in half]
@@ -90,15 +91,10 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
             targets.append(replace(target, mixed=canvas, mixed_regions=torch.from_numpy(regions)))
         return replace(batch, targets=targets) if self.recipe.has_oa_loss else replace(batch, images=images)
 
-    def _views(self, drawing: _Drawing) -> list[Crop]:
+    def _views(self, drawing: _Drawing, tiled: bool) -> list[Crop]:
         """One canvas, or a canvas and its partner."""
-        pseudo, rng = self.recipe.pseudo, drawing.rng
-        domains: list[str | None] = [None]  # None is the source domain.
-        if pseudo is not None and (pseudo.paired or rng.random() < pseudo.share):
-            # One domain for all the tiles, so that the canvas has one style.
-            names = sorted(self.generated) or pseudo.weathers
-            domains = [None] * pseudo.paired + [names[rng.integers(len(names))]]
-        layout = Layout(self.canvas, self.recipe.crops.tile_margin or max(self.canvas))
+        domains = self._domains(drawing.rng)
+        layout = Layout(self.canvas, self.recipe.crops.tile_margin if tiled else max(self.canvas))
         tiles: list[tuple[Corner, list[Crop]]] = []
         failures = 0
         while layout.spaces:
@@ -115,7 +111,18 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
                     ) from None
             else:
                 tiles.append((layout.take(size), views))
+            # CSN needs a canvas of one style. Otherwise, mixed tiles keep the batch norms' statistics steady.
+            if self.recipe.csn is None:
+                domains = self._domains(drawing.rng)
         return [assemble([(corner, views[n]) for corner, views in tiles]) for n in range(len(domains))]
+
+    def _domains(self, rng: np.random.Generator) -> list[str | None]:
+        """One for each view. None is the source domain."""
+        pseudo = self.recipe.pseudo
+        if pseudo is None or not (pseudo.paired or rng.random() < pseudo.share):
+            return [None]
+        names = sorted(self.generated) or pseudo.weathers
+        return [*[None] * pseudo.paired, names[rng.integers(len(names))]]
 
     def _place(
         self, layout: Layout, drawing: _Drawing, may_cut: bool
@@ -126,7 +133,7 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         for _ in range(_TRIES_PER_TILE):
             sample, focus = self._pick(rng)
             zoom = log_uniform(rng, *sorted(crops.zoom))
-            if focus is None or crops.tile_margin is None:
+            if focus is None or margin >= max(self.canvas):
                 sides = np.full(2, margin, float)
                 break
             size = sample.size or read_sample(sample).shape[1::-1]
@@ -161,7 +168,11 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         if domain is not None and (versions := self.generated[domain].get(self.data.key(sample))):
             version = versions[drawing.rng.integers(len(versions))]
             crop = cut(drawing.read(version), version, placement, self.with_masks)
-        return replace(crop, image=jitter(crop.image, self.recipe.crops.colour, drawing.rng))
+        crops, rng = self.recipe.crops, drawing.rng
+        image = jitter(crop.image, crops.colour, rng)
+        if crops.distortion and rng.random() < crops.distortion:
+            image = distort(image, rng)
+        return replace(crop, image=image)
 
 
 def _generated_versions(data: Dataset, pseudo: Sequence[Dataset]) -> dict[str, dict[str, list[Sample]]]:

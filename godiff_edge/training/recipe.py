@@ -37,11 +37,13 @@ class Schedule(Settings):
 class Crops(Settings):
     size: tuple[Side, Side] | None = None  # Width and height; by default the model's input size.
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.8, 1.25)  # Against the scale at inference.
-    # Makes each crop a mosaic of tiles: one object a tile, and this many pixels of its surroundings.
-    tile_margin: int | None = Field(None, ge=16)
+    # Crops that are tiles, one object each. With nothing else, any area without seams passes for a truck.
+    mosaic: Share = 0
+    tile_margin: int = Field(40, ge=16)  # Pixels of an object's surroundings in its tile.
     on_object: Share = 0.9  # Crops placed on an object; the rest fall anywhere in any frame.
     balance: Share = 0.5  # 0 picks every object as often, 1 every class.
     colour: Share = 0.3  # The strength of the changes in brightness, contrast and saturation.
+    distortion: Share = 0  # Crops given a random tone curve, filter, uneven light and grain.
     flip: bool = True
 
 

@@ -13,8 +13,9 @@ Field = NDArray[np.float32]  # [H, W]
 _LINEAR = (np.arange(256, dtype=np.float32) / 255) ** 2
 
 
-def to_light(image: Image) -> Light:
-    return cv2.LUT(image, _LINEAR)
+def to_light(image: Image, contrast: float = 1.0) -> Light:
+    """`contrast` steepens the curve about a light grey."""
+    return cv2.LUT(image, 0.4 * (_LINEAR / 0.4) ** contrast)
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:

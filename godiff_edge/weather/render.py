@@ -21,6 +21,8 @@ def render(image: Image, weather: str, rng: np.random.Generator, window: Window 
     light = to_light(scene.image)
     rainy, dark = weather.endswith("rainy"), weather.startswith("night")
     if dark:
+        # Lamplight is hard: dark paint and shadows fall away sooner than they do under the sky.
+        light = to_light(scene.image, contrast=rng.uniform(1, 1.6))
         light = night.darken(light, scene, rng.uniform(0.85, 1)) + night.lamps(scene, 1, wet=rainy)
     elif weather == "dusk-rainy":
         darkness = rng.uniform(0, 0.5)
@@ -32,7 +34,7 @@ def render(image: Image, weather: str, rng: np.random.Generator, window: Window 
         light = _snow(_haze(light, scene, log_uniform(rng, 0.1, 0.9)), scene)
     if rainy:
         light = _wet_windscreen(_rain(light, scene), scene)
-    return capture(light, rng, scene.unit, softness=1.3 if dark else 1.0, noise=5 if dark else 3)
+    return capture(light, rng, scene.unit, softness=1.1 if rainy else 0.8, noise=4 if dark else 3)
 
 
 def _haze(light: Light, scene: Scene, optical_depth: float) -> Light:

@@ -1,6 +1,6 @@
 # The paper's ablation on the edge detector, with an augmentation-only control.
 #   godiff-edge ablate paper --data DAY/train --val DAY/val --test ROOT --out ablations/paper
-# For the paper's own detector: --set recipe=frcnn-r101-baseline --set target=cuda-fp16 --pseudo DIR
+# For the paper's own detector: --set recipe=frcnn-r101-baseline --set target=cpu-fp32 --pseudo DIR
 recipe: edge-baseline
 steps: null  # The recipe's.
 seeds: [0, 1]

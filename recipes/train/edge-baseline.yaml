@@ -4,13 +4,16 @@ seed: 0
 model:
   family: edge
   backbone: resnet18.a1_in1k
+  block_widths: [64, 128, 192, 64]  # Street objects are small, so the last stage does little.
   input_size: [640, 384]
 train:
-  steps: 3000
-  batch: 16
-  learning_rate: 0.002
+  steps: 4600
+  batch: 4
+  learning_rate: 0.008
   backbone_rate: 0.5
+  frozen_stages: 1
 crops:
-  size: [256, 160]
-  zoom: [0.7, 1.6]
-  balance: 0.8
+  size: [320, 256]
+  zoom: [0.85, 1.4]
+  balance: 0.9
+  mosaic: 0.5

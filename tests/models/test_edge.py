@@ -74,3 +74,14 @@ def test_timm_backbones_give_their_stages(name):
 def test_an_unfit_backbone_is_refused(name, message):
     with pytest.raises(UserError, match=message):
         create_backbone(name, (4, 8, 16, 32), pretrained=False)
+
+
+def test_cells_near_a_large_objects_centre_learn_its_box_and_are_spared():
+    centres = cell_centres(torch.zeros(1, 1, 32, 32))
+    logits, offsets = (torch.zeros(1, 1024, size, requires_grad=True) for size in (2, 4))
+    target = Target(torch.tensor([[4.0, 4.0, 244.0, 244.0]]), torch.tensor([1]), NO_BOXES)
+    sum(edge_losses(logits, decode(offsets, centres), centres, STRIDE, [target]).values()).backward()
+    near, far = 15 * 32 + 18, 31  # Three cells from the centre, and a corner of the map.
+    assert offsets.grad[0, near].any() and not offsets.grad[0, far].any()
+    assert logits.grad[0, near, 1] < logits.grad[0, far, 1] / 100
+    assert logits.grad[0, near, 0] == logits.grad[0, far, 0]

@@ -10,7 +10,9 @@ from godiff_edge.data.discover import open_dataset
 from godiff_edge.data.images import read_sample, write_image
 from godiff_edge.data.records import Dataset, Ignored, Sample
 from godiff_edge.errors import UserError
+from godiff_edge.training import batches
 from godiff_edge.training.batches import Batches
+from godiff_edge.training.colour import distort
 from godiff_edge.training.crops import Placement, cut, place
 from godiff_edge.training.recipe import load_recipe
 
@@ -78,7 +80,7 @@ def test_a_mosaic_fills_its_canvas_and_keeps_boxes_and_masks_on_their_objects(se
         sample = one_box([left, top, right, bottom], masks=(polygon,))
         samples.append(replace(sample, path=tmp_path / f"{index}.png"))
     settings = ["crops.size=[192, 128]", "crops.tile_margin=24", "crops.colour=0", "crops.on_object=1"]
-    recipe = load_recipe("edge-demo", [*settings, "pseudo=", "csn=", "train.batch=4"])
+    recipe = load_recipe("edge-demo", [*settings, "crops.mosaic=1", "pseudo=", "csn=", "train.batch=4"])
     batch = Batches(recipe, Dataset("squares", "coco", ("car",), tuple(samples)), [], True)[seed]
     assert batch.valid is None and sum(len(target.boxes) for target in batch.targets) > 12
     for image, target in zip(batch.images[..., 0], batch.targets, strict=True):
@@ -118,3 +120,22 @@ def test_a_generated_partner_is_aligned_and_keeps_its_rejections(data, tmp_path)
 def test_real_target_images_are_refused_as_pseudo_data(data, scenes_root):
     with pytest.raises(UserError, match="was not generated from"):
         Batches(load_recipe("edge-demo"), data, [open_dataset(scenes_root / "night-sunny", "test")], False)
+
+
+@pytest.mark.parametrize(("csn", "styles"), [("csn=", {1, 2}), ("csn.covariance_weight=0", {1})])
+def test_weather_changes_from_tile_to_tile_unless_csn_needs_one_style(csn, styles, data, monkeypatch):
+    monkeypatch.setattr(batches, "render", lambda image, *_: np.zeros_like(image))
+    monkeypatch.setattr(batches, "jitter", lambda image, *_: np.full_like(image, 255))
+    settings = [csn, "pseudo.paired=false", "crops.mosaic=1", "crops.tile_margin=16", "train.batch=16"]
+    images = Batches(load_recipe("edge-demo", settings), data, [], False)[0].images
+    assert {len(image.unique()) for image in images} | {1} == styles
+    assert images.unique().tolist() == [0, 255]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_distortion_changes_the_pixels_and_moves_no_edge(seed):
+    image = np.full((40, 60, 3), 90, np.uint8)
+    image[:, 25:] = 230
+    changed = distort(image, np.random.default_rng(seed))
+    assert changed.shape == image.shape and changed.dtype == np.uint8 and (changed != image).any()
+    assert np.diff(changed.mean((0, 2))).argmax() in (23, 24, 25)

@@ -1,0 +1,25 @@
+# Our best in bad weather: rendered weather and random distortions, tile by tile, on a longer schedule.
+#   godiff-edge train edge-robust --data DAY/train --val DAY/val --out runs/edge-robust
+seed: 0
+model:
+  family: edge
+  backbone: resnet18.a1_in1k
+  block_widths: [64, 128, 192, 64]  # Street objects are small, so the last stage does little.
+  input_size: [640, 384]
+train:
+  steps: 14000
+  batch: 4
+  learning_rate: 0.006
+  backbone_rate: 0.5
+  frozen_stages: 1
+crops:
+  size: [320, 256]
+  zoom: [0.85, 1.4]
+  balance: 0.9
+  mosaic: 0.5
+  distortion: 0.3
+pseudo:
+  generator: render
+  weathers: [night-sunny, night-sunny, night-rainy, night-rainy, dusk-rainy, daytime-foggy, daytime-snowy]
+  paired: false
+  share: 0.4
