@@ -31,7 +31,7 @@ class Examples:
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Tensor, list[Layout]]:
         """A batch of one shape. Every example is as likely as any other."""
-        alike = self.by_shape[self.all[rng.integers(len(self.all))][0].shape]
+        alike = self.by_shape[self.all[int(rng.integers(len(self.all)))][0].shape]
         latents, layouts = zip(*(alike[index] for index in rng.integers(len(alike), size=count)), strict=True)
         return torch.stack([latent.float() for latent in latents]), list(layouts)
 
@@ -49,7 +49,8 @@ def cache_examples(
 
     @torch.inference_mode()
     def work(chunk: Sequence[Frame]) -> list[Layout]:
-        latents, layouts = [], []
+        latents: list[Tensor] = []
+        layouts = []
         for frame, image in readable(chunk):
             versions = []
             for domain, weather in weathers.items():

@@ -54,7 +54,7 @@ class Prompter:
         rng = np.random.default_rng(seed)
 
         def draw(words: Sequence[str]) -> str:
-            return words[rng.integers(len(words))]
+            return words[int(rng.integers(len(words)))]
 
         style = self.words.styles[domain]
         setting = {"weather": draw(style.weather), "time": draw(style.time), "scene": draw(self.words.scenes)}

@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 from jinja2 import Environment, PackageLoader
@@ -47,7 +48,7 @@ def write_report(folder: Path, records: Sequence[Made], data: Dataset, info: Gen
         sample = data.samples[frame]
         names = [data.classes[label] for label in sample.labels]
         tile = _tile(read_sample(sample), sample.boxes, ["kept"] * len(names))
-        row = [{"title": "source", "tile": tile, "made": None, "names": names}]
+        row: list[dict[str, Any]] = [{"title": "source", "tile": tile, "made": None, "names": names}]
         for made in (made for made in records if made.frame == frame):
             tile = _tile(read_image(folder / made.domain / made.file), sample.boxes, made.verdicts)
             title = made.domain + (" (left out)" if made.discarded else "")

@@ -35,7 +35,10 @@ class _Branches:
                 inputs, rows = inputs.repeat(2, 1, 1, 1), torch.cat([torch.full_like(rows, -1), rows])
             tokens = self.tokens[rows] if grounded else None
             prediction = self.denoiser.predict(inputs, timestep, self.context[rows], tokens)
-            predictions.append(torch.lerp(*prediction.chunk(2), self.guidance) if guided else prediction)
+            if guided:
+                unwanted, wanted = prediction.chunk(2)
+                prediction = unwanted.lerp(wanted, self.guidance)
+            predictions.append(prediction)
         self.evaluations += 1 + guided
         return self.solver.step(torch.cat(predictions), timestep, latents).prev_sample
 

@@ -1,6 +1,7 @@
 """A timm model as a feature extractor for `uint8` frames."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import timm
 import torch
@@ -15,10 +16,10 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, body: nn.Module, levels: list[int]) -> None:
+    def __init__(self, body: Any, levels: list[int]) -> None:
         super().__init__()
         self.body, self.levels = body, levels
-        features, config = body.feature_info, body.pretrained_cfg  # type: ignore[attr-defined]
+        features, config = body.feature_info, body.pretrained_cfg
         self.channels: list[int] = [features.channels()[level] for level in levels]
         self.stage_names: list[str] = [features.module_name()[level] for level in levels]
         for name in ("mean", "std"):

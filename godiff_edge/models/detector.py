@@ -1,7 +1,7 @@
 """What training and export need from a detector, whatever its family."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -20,8 +20,8 @@ class Target:
     mixed_regions: Tensor | None = None  # float32 [k, 4]: the rectangles that OA-Mix drew in it.
 
     def to(self, device: torch.device) -> "Target":
-        values = (getattr(self, field.name) for field in fields(self))
-        return Target(*(value if value is None else value.to(device) for value in values))
+        moved = {name: value.to(device) for name, value in vars(self).items() if value is not None}
+        return Target(**moved)
 
 
 class Detector(nn.Module, ABC):

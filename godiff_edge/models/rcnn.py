@@ -62,7 +62,8 @@ class RCNN(Detector):
         real = [boxes[:count] for boxes, count in zip(proposals, counts.tolist(), strict=True)]
         regions = sample_regions(self.heads, real, targets)
         features = self._describe(table, shapes, regions.boxes)
-        losses |= region_losses(self.heads, *self.heads.box_predictor(features), regions, targets)
+        logits, moves = self.heads.box_predictor(features)
+        losses |= region_losses(self.heads, logits, moves, regions, targets)
         if self.predicts_masks:
             losses["mask"] = mask_loss(self.heads, table, shapes, regions, targets)
         if self.oa_loss is not None:

@@ -33,7 +33,7 @@ class OALoss(nn.Module):
         spec = self.spec
         # As two logits, an anchor's objectness is a distribution like any other.
         clean, mixed = (functional.pad(view.reshape(-1, 1), (0, 1)) for view in objectness)
-        projected = self.project(torch.cat(features)).float()
+        projected = self.project(torch.cat(list(features))).float()
         with torch.autocast(labels.device.type, enabled=False):
             return {
                 "oa_objectness": spec.objectness_weight * jensen_shannon(clean, mixed) / sampled_anchors,

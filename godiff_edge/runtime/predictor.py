@@ -23,7 +23,10 @@ class Backend(Protocol):
     """Runs one fixed-shape graph."""
 
     name: str  # What `--backend` calls it.
-    details: Mapping[str, str]  # Versions, device and the like, for the report.
+
+    @property
+    def details(self) -> Mapping[str, str]:
+        """Versions, device and the like, for the report."""
 
     def run(self, images: NDArray[np.uint8]) -> Outputs:
         """`images` is [B, H, W, 3]. The result is the caller's to keep."""

@@ -50,7 +50,7 @@ def place(
     low, high = np.clip(np.sort(ends, axis=0), 0, limits - extent)
     corner = np.round(rng.uniform(low, high))
     width, height = np.where(extent < limits, canvas, np.clip(np.round(extent * scale), 1, canvas))
-    left, top, right, bottom = (*(corner / limits), *((corner + extent) / limits))
+    left, top, right, bottom = np.concatenate([corner / limits, (corner + extent) / limits])
     return Placement((left, top, right, bottom), (int(width), int(height)), flipped)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from godiff_edge.data.letterbox import PAD_VALUE
 from godiff_edge.training.crops import Crop
 
-Corner = Size = tuple[int, int]  # Pixels across, then down.
+Size = tuple[int, int]  # Pixels across, then down.
+Corner = tuple[int, int]
 
 
 class Layout:

@@ -82,7 +82,7 @@ def soft_box(box: Boxes, size: tuple[int, int]) -> SoftBox:
         centres = np.arange(span.start, span.stop) + 0.5
         spans.append(span)
         profiles.append(np.float32(ndtr((centres - low) / sigma) - ndtr((centres - high) / sigma)))
-    return SoftBox(box, (spans[0], spans[1]), np.outer(*profiles))
+    return SoftBox(box, (spans[0], spans[1]), np.outer(profiles[0], profiles[1]))
 
 
 def saliency(image: Image, box: Boxes) -> float:
@@ -109,7 +109,9 @@ def blend_shares(size: tuple[int, int], faint: Sequence[SoftBox], extras: Boxes,
     for window, mask, share in parts:
         total[window] += mask * share
         cover[window] += mask
-    return (total + np.maximum(1 - cover, 0) * rng.random()) / np.maximum(cover, 1)
+    total += np.maximum(1 - cover, 0) * rng.random()
+    total /= np.maximum(cover, 1)
+    return total
 
 
 def warp_objects(
