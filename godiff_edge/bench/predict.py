@@ -26,6 +26,8 @@ from godiff_edge.progress import progress
 from godiff_edge.runtime.predictor import Predictor
 
 DETECTIONS_FILE, DRAWN_FOLDER = "detections.jsonl", "drawn"
+# A phone's HEIC photographs can't be read. That is said, where leaving them out would pass for no objects.
+_OTHER_INPUTS = {*VIDEO_SUFFIXES, ".heic", ".heif"}
 
 T = TypeVar("T")
 _Line = dict[str, Any]
@@ -172,7 +174,7 @@ def _list_inputs(paths: Sequence[Path]) -> list[_Input]:
             raise UserError(f"{given} does not exist.")
         files = [path]
         if path.is_dir():
-            files = [f for f in files_under(path) if is_image(f.name) or f.suffix.lower() in VIDEO_SUFFIXES]
+            files = [f for f in files_under(path) if is_image(f.name) or f.suffix.lower() in _OTHER_INPUTS]
             if not files:
                 raise UserError(f"{given} holds no images or videos.")
         for file in files:

@@ -65,7 +65,11 @@ def _splits_of_yaml(path: Path) -> Iterator[Source]:
                 message = f"'{key}: {entries}' was not found, beside this file or under its 'path'."
                 yield Source("yolo", path, partial(_fail, path, message), split_of(key))
             elif found := [place for place in places if place]:
-                yield from _listed(found[0] if len(found) == 1 else path, found, split_of(key), path)
+                labelled = list(_listed(found[0] if len(found) == 1 else path, found, split_of(key), path))
+                yield from labelled
+                if not labelled and key != "test":  # Or else another split would quietly take its place.
+                    message = f"'{key}: {entries}' has no label files."
+                    yield Source("yolo", path, partial(_fail, path, message), split_of(key))
 
 
 def _fail(path: Path, message: str) -> Dataset:

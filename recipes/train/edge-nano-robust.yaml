@@ -8,7 +8,7 @@ model:
   neck_channels: 48
   input_size: [640, 384]
 train:
-  steps: 14000
+  steps: 10000
   batch: 4
   learning_rate: 0.008
 crops:

@@ -157,3 +157,10 @@ def test_names_that_are_not_utf8(tmp_path):
     video = saved_video(tmp_path / "ride.mp4", [picture()]).rename(tmp_path / f"{name}.mp4")
     with pytest.raises(UserError, match=r"caf\\xe9\.mp4 is not a UTF-8 path"):
         predict(detector(), video, tmp_path / "video")
+
+
+def test_a_photograph_that_cannot_be_read_is_not_passed_over(tmp_path):
+    saved(tmp_path / "phone" / "a.png")
+    (tmp_path / "phone" / "b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(UserError, match=r"b\.HEIC"):
+        predict(detector(), tmp_path / "phone", tmp_path / "out")

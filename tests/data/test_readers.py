@@ -97,6 +97,9 @@ def test_yolo_yaml_with_another_machines_paths(tmp_path):
         ("val", expected()),
     ]
     assert contents(open_dataset(tmp_path / "valid", "val")) == expected()
+    shutil.rmtree(tmp_path / "valid" / "labels")
+    with pytest.raises(UserError, match=r"val: .*valid.* has no label files"):
+        open_domains(tmp_path)
     shutil.rmtree(tmp_path / "valid")
     with pytest.raises(UserError, match=r"val: .*valid.* was not found"):
         open_domains(tmp_path)
