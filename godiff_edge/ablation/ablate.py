@@ -53,14 +53,22 @@ def ablate(
     read_only = [folder for dataset in sets for folder in dataset.folders]
 
     with output_folder(out, [REPORT_FOLDER, TABLE_FILE], overwrite=overwrite, inputs=read_only) as workspace:
-        bundles = {trial.name: out / "bundles" / trial.name for trial in trials}
         for number, trial in enumerate(trials, 1):
-            logger.info("%s (%d of %d)", trial.name, number, len(trials))
-            run, bundle = out / "runs" / trial.name, bundles[trial.name]
+            logger.info("Training %s (%d of %d)", trial.name, number, len(trials))
+            run = out / "runs" / trial.name
             if not _is_trained(run, trial, input_hashes(trial.recipe, data, val, generated[trial.name])):
                 train(trial.recipe, data, run, val=val, pseudo=generated[trial.name], overwrite=overwrite)
-            if not _is_exported(bundle, run, profile):
-                export(run, profile, bundle, data=val, target=Path(ablation.target).stem, overwrite=overwrite)
+        bundles = {trial.name: out / "bundles" / trial.name for trial in trials}
+        for name, bundle in bundles.items():
+            run = out / "runs" / name
+            try:
+                if not _is_exported(bundle, run, profile):
+                    export(
+                        run, profile, bundle, data=val, target=Path(ablation.target).stem, overwrite=overwrite
+                    )
+            except UserError as error:
+                advice = "The runs are kept. For another target, add --set target=NAME --overwrite."
+                raise UserError(f"{name}: {error}\n{advice}") from None
         results = bench(bundles, test, workspace / REPORT_FOLDER).models
         arms = {
             arm: [result for trial, result in zip(trials, results, strict=True) if trial.arm == arm]

@@ -1,5 +1,6 @@
 """Training batches. Each is a function of the seed, the step and the process, so resuming changes none."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,8 @@ from godiff_edge.training.oamix import oamix
 from godiff_edge.training.recipe import TrainRecipe
 from godiff_edge.weather.camera import log_uniform
 from godiff_edge.weather.render import render
+
+logger = logging.getLogger(__name__)
 
 _MOST_FAILURES = 50  # In one canvas.
 _TRIES_PER_TILE = 4
@@ -100,7 +103,7 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         while layout.spaces:
             try:
                 sample, frame, placement, size = self._place(layout, drawing, may_cut=not tiles)
-                crop = cut(frame, sample, placement, self.with_masks)
+                crop = cut(frame, sample, placement, self.with_masks, self.canvas)
                 views = [self._in_domain(each, sample, crop, placement, drawing) for each in domains]
             except UserError as error:
                 drawing.skipped.append(str(error))
@@ -167,7 +170,7 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         # Where the filter discarded the frame's version, the frame stands in, in other colours.
         if domain is not None and (versions := self.generated[domain].get(self.data.key(sample))):
             version = versions[drawing.rng.integers(len(versions))]
-            crop = cut(drawing.read(version), version, placement, self.with_masks)
+            crop = cut(drawing.read(version), version, placement, self.with_masks, self.canvas)
         crops, rng = self.recipe.crops, drawing.rng
         image = jitter(crop.image, crops.colour, rng)
         if crops.distortion and rng.random() < crops.distortion:
@@ -195,6 +198,12 @@ def _generated_versions(data: Dataset, pseudo: Sequence[Dataset]) -> dict[str, d
             versions[domain.name].setdefault(sample.source, []).append(sample)
     if pseudo and not versions:
         raise UserError("The pseudo-target data holds no image.")
+    for name, frames in versions.items():
+        if len(frames) < len(keys) / 2:
+            logger.warning(
+                f"{name} has a version of only {len(frames):,} of the {len(keys):,} training frames. "
+                "The others stand in for their own, so the method will do little."
+            )
     return dict(versions)
 
 

@@ -54,7 +54,14 @@ def place(
     return Placement((left, top, right, bottom), (int(width), int(height)), flipped)
 
 
-def cut(frame: Image, sample: Sample, placement: Placement, with_masks: bool) -> Crop:
+def cut(
+    frame: Image,
+    sample: Sample,
+    placement: Placement,
+    with_masks: bool,
+    canvas: tuple[int, int] | None = None,
+) -> Crop:
+    """`canvas` is the size of the mosaic, where the crop is only a tile of one."""
     height, width = frame.shape[:2]
     left, top, right, bottom = np.round(np.array(placement.window) * (width, height, width, height)).astype(
         int
@@ -72,8 +79,10 @@ def cut(frame: Image, sample: Sample, placement: Placement, with_masks: bool) ->
         whole[..., 0] = placement.size[0] - whole[:, ::-1, 0]
     visible = np.clip(whole, 0, placement.size)
     sides, whole_sides = visible[:, 1] - visible[:, 0], whole[:, 1] - whole[:, 0]
-    # An object that fills much of the crop is recognisable, however much of it lies outside.
-    enough = sides.prod(1) >= _LEAST_VISIBLE * np.minimum(whole_sides.prod(1), np.prod(placement.size))
+    # An object that fills much of the canvas is recognisable, however much of it lies outside.
+    enough = sides.prod(1) >= _LEAST_VISIBLE * np.minimum(
+        whole_sides.prod(1), np.prod(canvas or placement.size)
+    )
     kept = enough & (sides >= _LEAST_SIDE).all(1) & (np.arange(len(whole)) < len(sample.boxes))
     boxes = visible.reshape(-1, 4).astype(np.float32)
 

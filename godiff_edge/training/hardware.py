@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from datetime import timedelta
 
 import torch
@@ -54,6 +55,15 @@ def count_workers(schedule: Schedule, device: torch.device) -> int:
     cores = usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     # On a CPU the model needs the cores more than the loader does.
     return min(12, cores - 1 if device.type == "cuda" else cores // 8) if cores else 0
+
+
+def allow_many_open_files() -> None:
+    """On Linux each tensor that a loader process has queued holds a file open, and 1,024 are soon used up."""
+    if sys.platform == "linux":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _keep_freed_memory() -> None:

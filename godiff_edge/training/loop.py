@@ -22,7 +22,7 @@ from godiff_edge.progress import progress
 from godiff_edge.training.batches import Batch, Batches
 from godiff_edge.training.cpu_convolution import speed_up_convolutions
 from godiff_edge.training.csn import cross_style
-from godiff_edge.training.hardware import choose_precision, count_workers
+from godiff_edge.training.hardware import allow_many_open_files, choose_precision, count_workers
 from godiff_edge.training.journal import Journal
 from godiff_edge.training.optimisation import build_optimizer, freeze, rate_factor, update_average
 from godiff_edge.training.recipe import TrainRecipe
@@ -53,7 +53,9 @@ class Trainer:
         self.precision = choose_precision(recipe.train, self.device)
         self.detector = detector.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(detector).eval()
-        freeze(detector, recipe.train)
+        detector.train()
+        if recipe.model.pretrained or recipe.train.start_from:  # Random weights are not worth keeping.
+            freeze(detector, recipe.train)
         if self.device.type == "cpu":
             speed_up_convolutions(detector)
         self.optimizer = build_optimizer(detector, recipe.train)
@@ -113,8 +115,11 @@ class Trainer:
         values = dict(zip(losses, total.tolist(), strict=True))
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             images = "".join(f"\n  {path}" for path in dict.fromkeys(batch.paths))
+            remedy = "Start again with a lower train.learning_rate and --overwrite"
+            if self.precision == torch.float16:
+                remedy = "FP16 may have overflowed: carry on with --set train.precision=fp32"
             raise UserError(
-                f"The {broken[0]} loss is not finite at step {step + 1}. Lower train.learning_rate, "
+                f"The {broken[0]} loss is not finite at step {step + 1}. {remedy}, "
                 f"or check the labels of the images in that batch:{images}"
             )
         if schedule.clip_norm:
@@ -148,6 +153,7 @@ class Trainer:
     def _loader(self, batches: Batches) -> DataLoader[Batch | UserError]:
         steps = range(self.record.done, self.recipe.train.steps)
         workers = count_workers(self.recipe.train, self.device)
+        allow_many_open_files()
         return DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
 
     def _validate(self, validate: Validate) -> dict[str, float]:

@@ -9,8 +9,7 @@ from godiff_edge.training.recipe import Schedule
 
 
 def freeze(detector: Detector, schedule: Schedule) -> None:
-    """Put the detector in training mode, less what the recipe freezes."""
-    detector.train()
+    """Take what the recipe freezes out of training."""
     modules = list(detector.backbone_module().modules())
     end = 0
     if schedule.frozen_stages:

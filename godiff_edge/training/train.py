@@ -66,10 +66,9 @@ def train(
         inputs=inputs,
         versions={name: version(name) for name in ("godiff-edge", "torch", "torchvision", "timm")},
     )
-    # The number of loader processes changes nothing in the result, and may be why the run crashed.
-    job = hash_value(
-        [recipe.model_dump_json(exclude={"train": {"workers"}}), inputs, accelerator.num_processes]
-    )
+    # These two may be why the run crashed, so it can carry on with others.
+    settled = recipe.model_dump_json(exclude={"train": {"workers", "precision"}})
+    job = hash_value([settled, inputs, accelerator.num_processes])
     read_only = [folder for dataset in (data, val, *pseudo) if dataset for folder in dataset.folders]
     claim = _claim(out, overwrite, read_only, job)
     with claim if accelerator.is_main_process else nullcontext(workspace_of(out)) as workspace:

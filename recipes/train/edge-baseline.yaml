@@ -1,4 +1,4 @@
-# The edge detector on source images alone: the control for every comparison.
+# The edge detector on source images alone: the control for edge-godiff and for ablations.
 #   godiff-edge train edge-baseline --data DAY/train --val DAY/val --out runs/edge-baseline
 seed: 0
 model:

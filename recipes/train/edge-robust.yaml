@@ -7,7 +7,7 @@ model:
   block_widths: [64, 128, 192, 64]  # Street objects are small, so the last stage does little.
   input_size: [640, 384]
 train:
-  steps: 14000
+  steps: 10000
   batch: 4
   learning_rate: 0.006
   backbone_rate: 0.5

@@ -19,7 +19,8 @@ from godiff_edge.models.families import build_detector
 from godiff_edge.models.run import RunInfo, load_run, save_run
 from godiff_edge.runtime.onnx_backend import OnnxBackend
 from godiff_edge.training.csn import cross_style
-from godiff_edge.training.recipe import TrainRecipe
+from godiff_edge.training.optimisation import freeze
+from godiff_edge.training.recipe import Schedule, TrainRecipe
 from godiff_edge.training.train import train
 from tests.tiny_models import CLASSES, FAMILIES, SIZE, tiny_batch, tiny_detector, tiny_spec
 
@@ -169,7 +170,7 @@ def test_it_trains_with_godiff_through_the_one_loop(family, scenes_root, tmp_pat
     family, _, oadg = family.partition(" with ")
     recipe = TrainRecipe(
         model=tiny_spec(family, oa_loss={}) if oadg else tiny_spec(family),
-        train={"steps": 2, "batch": 2, "frozen_stages": 1, "precision": "fp32", "workers": 0},
+        train={"steps": 2, "batch": 2, "precision": "fp32", "workers": 0},
         pseudo={},
         csn={"probability": 1},
         oamix={} if oadg else None,
@@ -183,3 +184,12 @@ def test_it_trains_with_godiff_through_the_one_loop(family, scenes_root, tmp_pat
     losses = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[0])
     assert losses["class"] > 0 and losses["covariance"] > 0 and ("oa_class" in losses) == bool(oadg)
     assert load_run(tmp_path)[1].model == recipe.model
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_frozen_stages_get_no_gradient_and_later_ones_do(family):
+    detector = tiny_detector(family, steps=1).train()
+    freeze(detector, Schedule(steps=1, frozen_stages=1))
+    sum(detector(*tiny_batch()).values()).backward()
+    first, second = ([each.grad for each in stage.parameters()] for stage in detector.style_layers()[:2])
+    assert all(gradient is None for gradient in first) and any(gradient is not None for gradient in second)

@@ -139,3 +139,10 @@ def test_a_distortion_changes_the_pixels_and_moves_no_edge(seed):
     changed = distort(image, np.random.default_rng(seed))
     assert changed.shape == image.shape and changed.dtype == np.uint8 and (changed != image).any()
     assert np.diff(changed.mean((0, 2))).argmax() in (23, 24, 25)
+
+
+def test_a_fragment_that_fills_a_tile_is_no_object():
+    frame, tile = np.zeros((200, 200, 3), np.uint8), Placement((0, 0, 0.2, 0.2), (40, 40), False)
+    assert len(cut(frame, one_box([0, 0, 200, 200]), tile, False).boxes) == 1
+    in_mosaic = cut(frame, one_box([0, 0, 200, 200]), tile, False, canvas=(320, 256))
+    assert (len(in_mosaic.boxes), len(in_mosaic.ignored)) == (0, 1)

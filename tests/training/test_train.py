@@ -197,3 +197,11 @@ def test_a_recipe_makes_its_own_pseudo_data_once(scenes_root, tmp_path):
         name.startswith("pseudo/")
         for name in json.loads((tmp_path / "second" / "run.json").read_text())["inputs"]
     )
+
+
+def test_random_weights_are_never_frozen(data, tmp_path):
+    train(
+        load_recipe("edge-demo", [*SHORT, "train.frozen_stages=2", "train.frozen_norms=true"]), data, tmp_path
+    )
+    # timm starts it at zero, which would leave the block dead.
+    assert load_file(tmp_path / "weights.safetensors")["backbone.body.layer1.0.bn2.weight"].any()
