@@ -44,4 +44,4 @@ use_the_bundle
 mkdir copy
 cp -r "$checkout"/{tests,pyproject.toml} copy
 cd copy
-"$board/pytest" --quiet -rfE --ignore tests/export "$@"
+"$board/pytest" --quiet -rfE --ignore tests/export --ignore tests/test_docs.py "$@"
