@@ -25,6 +25,7 @@ import godiff_edge
 from godiff_edge.data.coco import write_coco
 from godiff_edge.data.discover import open_dataset
 from godiff_edge.data.images import write_image
+from godiff_edge.data.records import Sample
 from godiff_edge.data.scenes import draw_scene, write_scenes
 from godiff_edge.weather.corruptions import CORRUPTIONS
 from godiff_edge.weather.render import WEATHERS, render
@@ -67,7 +68,7 @@ def make_sets(folder: Path) -> dict[str, Path]:
         for sample in open_dataset(sets[name], "train").samples:
             corners = rng.uniform(0, (600, 320), (objects, 2))
             boxes = np.hstack([corners, corners + rng.uniform(8, 40, (objects, 2))]).astype(np.float32)
-            samples.append(replace(sample, boxes=boxes, labels=rng.integers(classes, size=objects)))
+            samples.append(Sample(sample.path, sample.size, boxes, rng.integers(classes, size=objects)))
         names = tuple(f"class{number}" for number in range(classes))
         relabelled = replace(plain, classes=names, category_ids=None, samples=tuple(samples))
         write_coco(sets[name] / "annotations.json", relabelled)
