@@ -16,6 +16,7 @@ from godiff_edge.models.suppression import reference_suppress, suppress
 STRIDE = 8
 _TYPICAL_SIDE = 16  # Pixels: what a raw size of 0 decodes to.
 _CANDIDATES_PER_DETECTION = 4  # An object lights up a few neighbouring cells.
+_FEWEST_CANDIDATES = 400  # A large one lights up many, and must not crowd out the rest.
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -68,9 +69,8 @@ class Selection(FullPrecision):
     def forward(self, logits: Tensor, offsets: Tensor) -> tuple[Tensor, ...]:
         classes = logits.shape[1]
         flat = _per_cell(logits).flatten(1)
-        best, index = flat.topk(
-            min(flat.shape[1], _CANDIDATES_PER_DETECTION * self.spec.max_detections, 3000)
-        )
+        wanted = max(_FEWEST_CANDIDATES, _CANDIDATES_PER_DETECTION * self.spec.max_detections)
+        best, index = flat.topk(min(flat.shape[1], wanted, 3000))
         cells = index // classes
         chosen = _per_cell(offsets).gather(1, cells[..., None].expand(-1, -1, 4))
         candidates = decode(chosen, cell_centres(logits)[cells]), best.sigmoid(), index - cells * classes
