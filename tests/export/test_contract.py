@@ -67,6 +67,7 @@ def test_contract(family, target, tiny_run, export_to):
             assert not any(rows[count:].any() for rows, count in zip(values, found["count"], strict=True))
     if manifest.precision == "fp32":
         assert compare(expected, found, TOLERANCES["fp32"], manifest.min_score).holds
+    # In INT8 the tiny D-FINE and Mask R-CNN can be off by over 0.05, depending on the thread count.
     slack = 0.1 if manifest.precision == "int8" else 0.05
     np.testing.assert_allclose(found["scores"][:, 0], expected["scores"][:, 0], atol=slack)
 
