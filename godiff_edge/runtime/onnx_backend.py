@@ -105,6 +105,7 @@ def _open(source: str | bytes, options: Any, provider: str | tuple[str, dict[str
     if session.get_providers()[0] != wanted:
         raise UserError(
             f"onnxruntime could not start {wanted}, and would have run on the CPU. Check that nvidia-smi "
-            "shows a GPU, and that CUDA and cuDNN are the versions that this onnxruntime-gpu needs."
+            "shows a GPU, and that CUDA and cuDNN are the versions that this onnxruntime-gpu needs. "
+            'On a PC, this installs them: pip install "onnxruntime-gpu[cuda,cudnn]"'
         )
     return session

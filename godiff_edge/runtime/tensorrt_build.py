@@ -107,6 +107,9 @@ def _follow_graph_types(trt: Any, network: Any, config: Any) -> None:
         is_cast = layer.type in (kinds.CAST, kinds.IDENTITY)
         inherits = not is_cast and any(tensor is not None and tensor.name in lowered for tensor in inputs)
         if output.dtype not in (trt.float32, trt.float16):
+            # A comparison has no float output to pin, and the areas that it compares overflow FP16.
+            if layer.type == kinds.ELEMENTWISE and not inherits and inputs[0].dtype == trt.float32:
+                layer.precision = trt.float32
             continue
         if inherits or output.dtype == trt.float16 or layer.type in (kinds.QUANTIZE, kinds.DEQUANTIZE):
             lowered.add(output.name)

@@ -40,7 +40,7 @@ def test_version_8_may_use_fp16_only_where_the_graph_does(stand_in, bundle):
     assert network._flags == {"EXPLICIT_BATCH"}
     assert names(config._flags) == {"FP16", "OBEY_PRECISION_CONSTRAINTS"}
     pinned = {layer.get_output(0).name for layer in network._layers if hasattr(layer, "precision")}
-    assert pinned == {"planes", "scaled", "flat", "scores", "boxes"}
+    assert pinned == {"planes", "scaled", "flat", "scores", "boxes", "found"}
 
 
 def test_version_8_is_told_of_int8(stand_in, make_bundle):
