@@ -1,7 +1,5 @@
 """Training batches. Each is a function of the seed, the step and the process, so resuming changes none."""
 
-import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,20 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from godiff_edge.data.images import read_sample
 from godiff_edge.data.letterbox import PAD_VALUE, fitted_size
 from godiff_edge.data.records import Boxes, Dataset, Image, Sample
 from godiff_edge.errors import UserError
 from godiff_edge.models.detector import Target
 from godiff_edge.training.colour import distort, jitter
 from godiff_edge.training.crops import Crop, Placement, cut, place
+from godiff_edge.training.frames import FrameCache
+from godiff_edge.training.generated import generated_versions
 from godiff_edge.training.mosaic import Corner, Layout, Size, assemble
 from godiff_edge.training.oamix import oamix
 from godiff_edge.training.recipe import TrainRecipe
 from godiff_edge.weather.camera import log_uniform
 from godiff_edge.weather.render import render
-
-logger = logging.getLogger(__name__)
 
 _MOST_FAILURES = 50  # In one canvas.
 _TRIES_PER_TILE = 4
@@ -45,11 +42,12 @@ class _Drawing:
     """A batch in the making."""
 
     rng: np.random.Generator
+    frames: FrameCache
     paths: list[Path] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
     def read(self, sample: Sample) -> Image:
-        image = read_sample(sample)
+        image = self.frames.read(sample)
         self.paths.append(sample.path)
         return image
 
@@ -60,7 +58,8 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
     ) -> None:
         self.recipe, self.data, self.with_masks, self.rank = recipe, data, with_masks, rank
         self.canvas = recipe.crops.size or recipe.model.input_size
-        self.generated = _generated_versions(data, pseudo)
+        self.generated = generated_versions(data, pseudo)
+        self.frames = FrameCache()
         counts = [len(sample.labels) for sample in data.samples]
         self.first_object = np.cumsum([0, *counts])  # Per sample, its first row among all objects.
         labels = np.concatenate([sample.labels for sample in data.samples])
@@ -70,7 +69,7 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
 
     def __getitem__(self, step: int) -> "Batch | UserError":
         """An error is returned, since a loader process would wrap a raised one in its traceback."""
-        drawing = _Drawing(np.random.default_rng([self.recipe.seed, step, self.rank]))
+        drawing = _Drawing(np.random.default_rng([self.recipe.seed, step, self.rank]), self.frames)
         count = self.recipe.train.batch // (1 + self.recipe.paired)
         # As nearly the same number in every batch as can be.
         mosaics = int(self.recipe.crops.mosaic * count + drawing.rng.random())
@@ -136,11 +135,12 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         for _ in range(_TRIES_PER_TILE):
             sample, focus = self._pick(rng)
             zoom = log_uniform(rng, *sorted(crops.zoom))
+            shape = np.exp(np.array([0.5, -0.5]) * (crops.stretch and rng.uniform(-1, 1) * crops.stretch))
             if focus is None or margin >= max(self.canvas):
                 sides = np.full(2, margin, float)
                 break
-            size = sample.size or read_sample(sample).shape[1::-1]
-            sides = (focus[2:] - focus[:2]) * zoom * fitted_size(size, input_size)[0] / size[0]
+            size = sample.size or self.frames.read(sample).shape[1::-1]
+            sides = (focus[2:] - focus[:2]) * zoom * shape * fitted_size(size, input_size)[0] / size[0]
             shrink = max(min(1, *(layout.room / np.maximum(sides, 1))), min(crops.zoom) / zoom)
             zoom, sides = zoom * shrink, sides * shrink
             if may_cut or (sides <= np.add(layout.room, 1)).all():
@@ -150,7 +150,7 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         frame, tile = drawing.read(sample), layout.size_for(sides + margin)
         flipped = crops.flip and rng.random() < 0.5
         size = (frame.shape[1], frame.shape[0])
-        return sample, frame, place(size, input_size, tile, zoom, focus, flipped, rng), tile
+        return sample, frame, place(size, input_size, tile, zoom * shape, focus, flipped, rng), tile
 
     def _pick(self, rng: np.random.Generator) -> tuple[Sample, Boxes | None]:
         """A frame, and usually one of its objects."""
@@ -176,35 +176,6 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         if crops.distortion and rng.random() < crops.distortion:
             image = distort(image, rng)
         return replace(crop, image=image)
-
-
-def _generated_versions(data: Dataset, pseudo: Sequence[Dataset]) -> dict[str, dict[str, list[Sample]]]:
-    """By domain, then by the source frame's key."""
-    keys = {data.key(sample) for sample in data.samples} if pseudo else set()
-    versions: dict[str, dict[str, list[Sample]]] = defaultdict(dict)
-    for domain in pseudo:
-        if domain.classes != data.classes:
-            raise UserError(
-                f"The pseudo-target set {domain.name} has the classes {', '.join(domain.classes)}, "
-                f"but the training data has {', '.join(data.classes)}. Generate it from the same data."
-            )
-        for sample in domain.samples:
-            # This also keeps real target images, and frames made from another split, out of training.
-            if sample.source not in keys:
-                raise UserError(
-                    f"{sample.path} was not generated from a frame of {data.name}. "
-                    "--pseudo takes what `godiff-edge generate` made from the same --data."
-                )
-            versions[domain.name].setdefault(sample.source, []).append(sample)
-    if pseudo and not versions:
-        raise UserError("The pseudo-target data holds no image.")
-    for name, frames in versions.items():
-        if len(frames) < len(keys) / 2:
-            logger.warning(
-                f"{name} has a version of only {len(frames):,} of the {len(keys):,} training frames. "
-                "The others stand in for their own, so the method will do little."
-            )
-    return dict(versions)
 
 
 def _collate(views: list[Crop], canvas: Size, drawing: _Drawing) -> Batch:

@@ -34,7 +34,7 @@ def place(
     frame: tuple[int, int],
     input_size: tuple[int, int],
     canvas: tuple[int, int],
-    zoom: float,
+    zoom: float | NDArray[np.float64],
     focus: Boxes | None,
     flipped: bool,
     rng: np.random.Generator,
@@ -42,6 +42,7 @@ def place(
     """A window of whole pixels that fills `canvas` at `zoom` times the scale of inference.
 
     It holds all of the box `focus` where that fits, and otherwise lies inside it.
+    `zoom` may be a pair: across, then down.
     """
     limits = np.array(frame)
     scale = zoom * np.array(fitted_size(frame, input_size)) / limits

@@ -20,11 +20,11 @@ from godiff_edge.files import atomic
 from godiff_edge.models.detector import Detector
 from godiff_edge.progress import progress
 from godiff_edge.training.batches import Batch, Batches
-from godiff_edge.training.cpu_convolution import speed_up_convolutions
+from godiff_edge.training.cpu_operators import speed_up_operators
 from godiff_edge.training.csn import cross_style
 from godiff_edge.training.hardware import allow_many_open_files, choose_precision, count_workers
 from godiff_edge.training.journal import Journal
-from godiff_edge.training.optimisation import build_optimizer, freeze, rate_factor, update_average
+from godiff_edge.training.optimisation import build_optimizers, freeze, rate_factor, update_average
 from godiff_edge.training.recipe import TrainRecipe
 
 logger = logging.getLogger(__name__)
@@ -57,8 +57,8 @@ class Trainer:
         if recipe.model.pretrained or recipe.train.start_from:  # Random weights are not worth keeping.
             freeze(detector, recipe.train)
         if self.device.type == "cpu":
-            speed_up_convolutions(detector)
-        self.optimizer = build_optimizer(detector, recipe.train)
+            speed_up_operators(detector)
+        self.optimizers = build_optimizers(detector, recipe.train)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         self.model = accelerator.prepare_model(detector)  # With several processes, it averages gradients.
         self.record = Record()
@@ -106,8 +106,9 @@ class Trainer:
         entropy = np.random.SeedSequence([self.recipe.seed, step, self.accelerator.process_index])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
         factor = rate_factor(schedule, step)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * factor
+        for optimizer in self.optimizers.values():
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * factor
 
         losses = self._losses(batch)
         total = torch.stack([loss.float() for loss in losses.values()])
@@ -122,14 +123,24 @@ class Trainer:
                 f"The {broken[0]} loss is not finite at step {step + 1}. {remedy}, "
                 f"or check the labels of the images in that batch:{images}"
             )
-        if schedule.clip_norm:
-            self.scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.detector.parameters(), schedule.clip_norm)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
+        self._update_weights()
         self.record.done += 1
         return {"loss": sum(values.values()), **values, "learning_rate": schedule.learning_rate * factor}
+
+    def _update_weights(self) -> None:
+        overflowed = False
+        if limit := self.recipe.train.clip_norm:
+            for optimizer in self.optimizers.values():
+                self.scaler.unscale_(optimizer)
+            norm = torch.nn.utils.clip_grad_norm_(self.detector.parameters(), limit)
+            # The scaler judges each optimizer alone, but clipping has spread one's NaN to all.
+            overflowed = self.scaler.is_enabled() and not norm.isfinite()
+        for optimizer in self.optimizers.values():
+            if not overflowed:
+                self.scaler.step(optimizer)
+            optimizer.zero_grad()
+        self.scaler.update()
+        self.detector.zero_grad()  # Muon holds only views of its weights.
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         images = batch.images.to(self.device)
@@ -165,7 +176,7 @@ class Trainer:
         return {f"val_{name}": value for name, value in results.items()}
 
     def _stateful(self) -> dict[str, torch.nn.Module | torch.optim.Optimizer | torch.amp.GradScaler]:
-        return {name: getattr(self, name) for name in ("detector", "average", "optimizer", "scaler")}
+        return {"detector": self.detector, "average": self.average, "scaler": self.scaler, **self.optimizers}
 
     def _save(self, path: Path) -> None:
         state = {name: part.state_dict() for name, part in self._stateful().items()}

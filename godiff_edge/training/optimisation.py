@@ -1,7 +1,10 @@
 """What learns, how fast, and the running average that becomes the run's weights."""
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from godiff_edge.errors import UserError
 from godiff_edge.models.detector import Detector
@@ -28,22 +31,56 @@ def freeze(detector: Detector, schedule: Schedule) -> None:
                 module.eval()
 
 
-def build_optimizer(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:
+def build_optimizers(detector: Detector, schedule: Schedule) -> dict[str, torch.optim.Optimizer]:
+    """By the names under which they are saved. Build them once the weights are channels last."""
     backbone = set(detector.backbone_module().parameters())
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for parameter in detector.parameters():
-        if parameter.requires_grad:
+    hidden = _hidden_filters(detector) if schedule.optimizer == "muon" else set()
+    learning = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+
+    def groups(parameters: Iterable[nn.Parameter], form: Callable[[Tensor], Tensor]) -> list[dict[str, Any]]:
+        members: dict[tuple[float, float], list[Tensor]] = {}
+        for parameter in parameters:
             rate = schedule.learning_rate * (schedule.backbone_rate if parameter in backbone else 1)
             decay = schedule.weight_decay if parameter.ndim > 1 else 0  # Biases and norms don't decay.
-            groups.setdefault((rate, decay), []).append(parameter)
-    settings = [
-        {"params": members, "lr": rate, "peak_lr": rate, "weight_decay": decay}
-        for (rate, decay), members in groups.items()
-    ]
+            members.setdefault((rate, decay), []).append(form(parameter))
+        return [
+            {"params": each, "lr": rate, "peak_lr": rate, "weight_decay": decay}
+            for (rate, decay), each in members.items()
+        ]
+
+    plain = groups((each for each in learning if each not in hidden), lambda parameter: parameter)
     if schedule.optimizer == "sgd":
         # Not fused: if FP16's first step overflows, the fused form leaves its momentum uninitialised.
-        return torch.optim.SGD(settings, momentum=0.9)
-    return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
+        return {"optimizer": torch.optim.SGD(plain, momentum=0.9)}
+    optimizers: dict[str, torch.optim.Optimizer] = {
+        "optimizer": torch.optim.AdamW(plain, betas=(0.9, 0.99), fused=True)
+    }
+    if matrices := groups((each for each in learning if each in hidden), _as_matrix):
+        # Three iterations learn as well here as the usual five, which take a tenth of a CPU's step.
+        optimizers["muon"] = torch.optim.Muon(
+            matrices, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw"
+        )
+    return optimizers
+
+
+def _hidden_filters(detector: Detector) -> set[Tensor]:
+    """Muon suits filters between feature maps. Those that read pixels or give predictions stay with AdamW."""
+    return {
+        module.weight
+        for module in detector.modules()
+        if isinstance(module, nn.Conv2d) and module.bias is None and module.weight.shape[1] > 3
+    }
+
+
+def _as_matrix(filters: Tensor) -> Tensor:
+    """torch's Muon takes matrices only. This one shares the filters' memory, and their gradient's."""
+
+    def flat(values: Any) -> Tensor:
+        return values.permute(0, 2, 3, 1).view(len(values), -1)
+
+    matrix = flat(filters.detach())
+    filters.register_post_accumulate_grad_hook(lambda each: setattr(matrix, "grad", flat(each.grad)))
+    return matrix
 
 
 def rate_factor(schedule: Schedule, step: int) -> float:

@@ -17,7 +17,7 @@ RENDER = "render"
 class Schedule(Settings):
     steps: PositiveInt
     batch: PositiveInt = 8  # Images per process, partners included.
-    optimizer: Literal["adamw", "sgd"] = "adamw"  # SGD has a momentum of 0.9.
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"  # SGD has a momentum of 0.9.
     learning_rate: PositiveFloat = 2e-3
     backbone_rate: PositiveFloat = 1.0  # The backbone's learning rate, as a multiple of the rest's.
     weight_decay: float = Field(0.05, ge=0)
@@ -37,6 +37,8 @@ class Schedule(Settings):
 class Crops(Settings):
     size: tuple[Side, Side] | None = None  # Width and height; by default the model's input size.
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.8, 1.25)  # Against the scale at inference.
+    # Width over height changes by up to exp(stretch). Where it is off, it is no part of a job's identity.
+    stretch: Share = Field(0, exclude_if=lambda stretch: not stretch)
     # Crops that are tiles, one object each. With nothing else, any area without seams passes for a truck.
     mosaic: Share = 0
     tile_margin: int = Field(40, ge=16)  # Pixels of an object's surroundings in its tile.

@@ -146,3 +146,48 @@ def test_a_fragment_that_fills_a_tile_is_no_object():
     assert len(cut(frame, one_box([0, 0, 200, 200]), tile, False).boxes) == 1
     in_mosaic = cut(frame, one_box([0, 0, 200, 200]), tile, False, canvas=(320, 256))
     assert (len(in_mosaic.boxes), len(in_mosaic.ignored)) == (0, 1)
+
+
+def test_pseudo_data_from_a_namesake_split_is_refused_but_survives_a_mended_label(data, scenes_root):
+    def made_from(source):
+        pairs = zip(source.samples, data.samples, strict=False)
+        samples = tuple(replace(sample, source=data.key(namesake)) for sample, namesake in pairs)
+        return [replace(source, samples=samples, generated_from=source.fingerprint())]
+
+    recipe, val = load_recipe("edge-demo"), open_dataset(scenes_root / "daytime-sunny", "val")
+    with pytest.raises(UserError, match="but other boxes"):
+        Batches(recipe, data, made_from(val), False)
+    first, *rest = data.samples
+    mended = replace(data, samples=(replace(first, boxes=first.boxes + 3), *rest))
+    assert len(Batches(recipe, mended, made_from(data), False).generated[data.name]) == len(data.samples)
+
+
+def test_cached_frames_change_no_batch_and_stay_within_their_limit(data, monkeypatch):
+    recipe = load_recipe("edge-demo", ["crops.mosaic=0.5"])
+    cached = Batches(recipe, data, [], False)
+    expected = [cached[0].images for _ in range(2)]
+    monkeypatch.setattr("godiff_edge.training.frames.MOST_BYTES", 0)
+    uncached = Batches(recipe, data, [], False)
+    assert all(torch.equal(uncached[0].images, images) for images in expected)
+    assert cached.frames.frames and not uncached.frames.frames
+
+
+def test_stretch_changes_shapes_and_boxes_follow(tmp_path):
+    frame = np.zeros((192, 320, 3), np.uint8)
+    frame[80:112, 140:172] = 255
+    write_image(tmp_path / "frame.png", frame)
+    square = replace(one_box([140, 80, 172, 112]), path=tmp_path / "frame.png")
+    settings = [
+        "crops.stretch=0.3",
+        "crops.on_object=1",
+        "crops.colour=0",
+        "train.batch=40",
+        "pseudo=",
+        "csn=",
+    ]
+    batch = Batches(load_recipe("edge-demo", settings), Dataset("", "coco", ("car",), (square,)), [], False)[
+        0
+    ]
+    sides = torch.stack([target.boxes[0, 2:] - target.boxes[0, :2] for target in batch.targets])
+    assert 0.2 < (sides[:, 0] / sides[:, 1]).log().abs().max() < 0.33
+    torch.testing.assert_close(batch.images[..., 0].sum((1, 2)) / 255, sides.prod(1), rtol=0.05, atol=0)

@@ -1,8 +1,4 @@
-"""A quicker weight gradient for the wide convolutions deep in a backbone, in BF16 on a CPU.
-
-On the small maps of training crops, oneDNN takes five times as long over that gradient as over the forward
-pass. As one matrix product it takes about as long.
-"""
+"""Quicker forms of the two operators at which torch is slow when it trains in BF16 on a CPU."""
 
 from functools import partial
 from typing import Any
@@ -15,7 +11,7 @@ _LEAST_CHANNELS = 512
 _MOST_POSITIONS = 4096  # In the whole batch. Beyond, copying the patches costs more than it saves.
 
 
-def speed_up_convolutions(model: nn.Module) -> None:
+def speed_up_operators(model: nn.Module) -> None:
     for module in model.modules():
         if (
             type(module) is nn.Conv2d
@@ -23,10 +19,22 @@ def speed_up_convolutions(model: nn.Module) -> None:
             and (module.kernel_size, module.padding, module.dilation) == ((3, 3), (1, 1), (1, 1))
             and (module.groups, module.bias, module.padding_mode) == (1, None, "zeros")
         ):
-            module.forward = partial(_forward, module)  # type: ignore[method-assign]
+            module.forward = partial(_convolve, module)  # type: ignore[method-assign]
+        elif type(module) is nn.BatchNorm2d and module.affine and not module.training:
+            module.forward = partial(_frozen_norm, module)  # type: ignore[method-assign]
 
 
-def _forward(module: nn.Conv2d, features: Tensor) -> Tensor:
+def _frozen_norm(module: Any, features: Tensor) -> Tensor:
+    """With stored statistics torch's own kernel takes ten times as long as this."""
+    if features.dtype != torch.bfloat16 or module.training:
+        return nn.BatchNorm2d.forward(module, features)
+    scale = module.weight * (module.running_var + module.eps).rsqrt()
+    shift = module.bias - module.running_mean * scale
+    return (features * scale.bfloat16()[:, None, None]).add_(shift.bfloat16()[:, None, None])
+
+
+def _convolve(module: nn.Conv2d, features: Tensor) -> Tensor:
+    """On small maps oneDNN's weight gradient takes five times as long as one matrix product."""
     positions = features[:, 0].numel() // (module.stride[0] * module.stride[1])
     if features.dtype != torch.bfloat16 or positions > _MOST_POSITIONS:
         return nn.Conv2d.forward(module, features)
