@@ -7,7 +7,7 @@ from importlib.util import find_spec
 _MODULES_OF_EXTRA = {
     "cpu": ["onnxruntime"],
     "gpu": ["onnxruntime"],
-    "train": ["torch", "torchvision", "timm", "accelerate", "onnx", "onnxscript", "transformers"],
+    "train": ["torch", "torchvision", "timm", "accelerate", "onnx", "transformers"],
     "generate": ["torch", "diffusers", "open_clip"],
 }
 
@@ -21,6 +21,11 @@ def suggestion(wrong: str, valid: Iterable[str]) -> str:
     names = sorted(valid)
     nearest = get_close_matches(wrong, names, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def printable(text: str) -> str:
+    """Line breaks and terminal escapes in a user's names are shown, not obeyed."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def require_extra(extra: str, purpose: str) -> None:

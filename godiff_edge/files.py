@@ -12,6 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from godiff_edge.errors import UserError
 
+RUN_FILE = "run.json"  # Here, since what reads a run needs torch, and others only look for one.
+
 
 class Description(BaseModel):
     """Base of run.json, manifest.json and the like. A subclass gives both fields its own default."""

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from godiff_edge.errors import UserError, require_extra, suggestion
+from godiff_edge.files import RUN_FILE
 from godiff_edge.runtime.bundle import MANIFEST_FILE, MODEL_FILE, Manifest, check_probe, read_bundle
 from godiff_edge.runtime.onnx_backend import OnnxBackend
 from godiff_edge.runtime.predictor import Backend, Predictor
@@ -33,17 +34,25 @@ def load(path: str | os.PathLike[str], backend: str | None = None) -> Predictor:
         raise UserError(f"{folder} does not exist. Give a folder that train or export wrote.")
     if folder.is_file():
         raise UserError(f"{folder} is a file. Give the whole folder that train or export wrote.")
-    if (folder / MANIFEST_FILE).exists():
+    is_run, only_for_runs = (folder / RUN_FILE).exists(), backend and not _BACKENDS[backend][0]
+    if (folder / MANIFEST_FILE).exists() and not (is_run and only_for_runs):
         return _load_bundle(folder, backend)
-    if (folder / "run.json").exists():  # Its own module needs torch.
+    if is_run:
         return _load_run(folder, backend or "torch-cpu")
     raise UserError(
-        f"{folder} is neither a finished bundle nor a finished run: it has no {MANIFEST_FILE} or run.json."
+        f"{folder} is neither a finished bundle nor a finished run: it has no {MANIFEST_FILE} or {RUN_FILE}."
     )
 
 
 def _load_bundle(folder: Path, asked: str | None) -> Predictor:
     manifest = read_bundle(folder)
+    if (folder / RUN_FILE).exists() and manifest.inputs["run"].encode() not in (
+        folder / RUN_FILE
+    ).read_bytes():
+        raise UserError(
+            f"{folder} holds a run, and a bundle of other weights. Export the run again, "
+            "or pass --backend torch-cpu for the run itself."
+        )
     name = manifest.backend if asked is None else _BACKENDS[asked][0]
     if name is None:
         raise UserError(

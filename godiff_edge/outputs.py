@@ -88,15 +88,20 @@ def refuse_to_replace(out: Path, entries: Sequence[str], overwrite: bool) -> Non
     if _half_moved(out):
         with _locked(out):
             _publish(out)
-    present = [name for name in entries if (out / name).exists()]
-    if entries[-1] in present:
-        if not overwrite:
-            raise UserError(f"{out} already holds a result. Choose another --out, or pass --overwrite.")
-    elif present:
-        raise UserError(
-            f"{out / present[0]} is in the way, and is no part of an earlier result. "
-            "Move it, or choose another --out."
-        )
+    if not (out / entries[-1]).exists():
+        refuse_to_displace(out, entries)
+    elif not overwrite:
+        raise UserError(f"{out} already holds a result. Choose another --out, or pass --overwrite.")
+
+
+def refuse_to_displace(out: Path, names: Iterable[str]) -> None:
+    """No earlier result owns `names`, so whatever has one of them is the user's."""
+    for name in names:
+        if (out / name).exists():
+            raise UserError(
+                f"{out / name} is in the way, and is no part of an earlier result. "
+                "Move it, or choose another --out."
+            )
 
 
 def _prepare_workspace(out: Path, job: str | None, overwrite: bool) -> Path:

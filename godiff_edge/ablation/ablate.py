@@ -11,13 +11,14 @@ from godiff_edge.bench.domains import source_domain
 from godiff_edge.bench.suite import Suite
 from godiff_edge.bench.tables import Table
 from godiff_edge.bench.text import markdown_table
+from godiff_edge.data.classes import in_model_classes
 from godiff_edge.data.discover import open_domains
 from godiff_edge.data.records import Dataset
 from godiff_edge.errors import UserError
-from godiff_edge.export.export import export
+from godiff_edge.export.export import export, export_inputs
 from godiff_edge.export.profile import Profile
 from godiff_edge.files import read_description, write_text
-from godiff_edge.models.run import RUN_FILE, WEIGHTS_FILE, RunInfo
+from godiff_edge.models.run import RUN_FILE, RunInfo
 from godiff_edge.outputs import output_folder
 from godiff_edge.runtime.bundle import MANIFEST_FILE, read_bundle
 from godiff_edge.settings import load_settings
@@ -44,8 +45,9 @@ def ablate(
     """
     trials, profile = ablation.trials(), load_settings(Profile, "target", ablation.target)
     generated = {trial.name: pseudo if trial.recipe.pseudo else () for trial in trials}
+    checked_val = val and in_model_classes(val, data.classes)
     for trial in trials:
-        check_inputs(trial.recipe, data, val, generated[trial.name])
+        check_inputs(trial.recipe, data, checked_val, generated[trial.name])
     domains = open_domains(test)
     if not domains.keys() - {source_domain(data.domain, domains, Suite())}:
         raise UserError(f"{test} holds no weather but the source's, so there is no mPC to compare.")
@@ -62,7 +64,7 @@ def ablate(
         for name, bundle in bundles.items():
             run = out / "runs" / name
             try:
-                if not _is_exported(bundle, run, profile):
+                if not _is_exported(bundle, run, profile, val):
                     export(
                         run, profile, bundle, data=val, target=Path(ablation.target).stem, overwrite=overwrite
                     )
@@ -86,8 +88,9 @@ def _is_trained(run: Path, trial: Trial, inputs: dict[str, str]) -> bool:
     return (info.recipe, info.inputs) == (trial.recipe.model_dump(mode="json"), inputs)
 
 
-def _is_exported(bundle: Path, run: Path, profile: Profile) -> bool:
+def _is_exported(bundle: Path, run: Path, profile: Profile, val: Dataset | None) -> bool:
     if not (bundle / MANIFEST_FILE).is_file():
         return False
-    manifest, weights = read_bundle(bundle), read_description(run / RUN_FILE, RunInfo).files[WEIGHTS_FILE]
-    return (manifest.inputs["run"], manifest.profile) == (weights, profile.model_dump(mode="json"))
+    manifest, info = read_bundle(bundle), read_description(run / RUN_FILE, RunInfo)
+    wanted = export_inputs(info, val), info.threshold, profile.model_dump(mode="json")
+    return (manifest.inputs, manifest.threshold, manifest.profile) == wanted

@@ -1,14 +1,14 @@
 """Paired differences. Both models saw the same resamples, so hard frames cancel and small gains show."""
 
 from godiff_edge.bench.intervals import interval, unpack
-from godiff_edge.bench.report import Comparison, Difference, ModelResult
+from godiff_edge.bench.report import Comparison, Difference, DomainResult, ModelResult
 
 
 def compare(model: ModelResult, reference: ModelResult) -> Comparison:
     domains = {}
     for name, own in model.domains.items():
         other = reference.domains.get(name)
-        if other and own.data_hash == other.data_hash and own.map50 is not None and other.map50 is not None:
+        if other and _same_data(own, other) and own.map50 is not None and other.map50 is not None:
             domains[name] = _difference(own.map50 - other.map50, own.resamples, other.resamples)
 
     corruption_mpc = None
@@ -31,6 +31,10 @@ def compare(model: ModelResult, reference: ModelResult) -> Comparison:
         domains=domains,
         speedup=(reference.latency_ms.p50 / reference.batch) / (model.latency_ms.p50 / model.batch),
     )
+
+
+def _same_data(own: DomainResult, other: DomainResult) -> bool:
+    return own.data_hash == other.data_hash or own.labels_hash == other.labels_hash is not None
 
 
 def _difference(points: float, resamples: str, reference: str) -> Difference:

@@ -5,13 +5,14 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice, product
+from itertools import product
 from math import lcm
 from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
 import numpy as np
+from more_itertools import chunked
 from pydantic import BaseModel
 
 from godiff_edge.bench.domains import data_hash
@@ -104,7 +105,7 @@ class CorruptionRun:
         else:
             frames = map_ahead(partial(self._corrupted, cell), self.dataset.samples)
         found: list[list[Detections]] = [[] for _ in predictors]
-        while batch := list(islice(frames, lcm(*(predictor.batch for predictor in predictors)))):
+        for batch in chunked(frames, lcm(*(predictor.batch for predictor in predictors))):
             for predictor, detections in zip(predictors, found, strict=True):
                 detections += map(without_masks, predictor.stream(batch))
         return found

@@ -73,6 +73,11 @@ def data_hash(domain: str, dataset: Dataset) -> str:
     return hash_value([domain, dataset.fingerprint()])  # The name seeds the resamples.
 
 
+def labels_hash(domain: str, dataset: Dataset) -> str:
+    own = tuple(sorted(dataset.classes[label] for label in dataset.labelled))
+    return data_hash(domain, dataset.relabelled(dataset.classes, own))
+
+
 def _bare_images(name: str, folder: Path) -> dict[str, Dataset]:
     """A domain without labels; but nothing where some file might be labels that could not be read."""
     files = files_under(folder) if folder.is_dir() else [folder] * folder.is_file()

@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+import cv2
+
 from godiff_edge.data.finder import walk
 
 PathLike = str | os.PathLike[str]
@@ -14,7 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-WORKERS = min(CORES, 8)
+WORKERS = min(cv2.getNumberOfCPUs(), 8)  # Unlike Python's count, it respects a container's CPU quota.
 
 
 def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -1,6 +1,5 @@
 """Running detectors over a domain's frames against the clock."""
 
-import gc
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,11 +7,13 @@ from dataclasses import dataclass, field, replace
 from time import perf_counter
 
 import numpy as np
+from more_itertools import chunked
 
 from godiff_edge.bench.frames import WORKERS
 from godiff_edge.bench.report import Latency, Percentiles
 from godiff_edge.data.images import read_sample
 from godiff_edge.data.records import Dataset, Detections, Image, Sample
+from godiff_edge.memory import collector_paused
 from godiff_edge.progress import progress
 from godiff_edge.runtime.predictor import Predictor
 
@@ -95,11 +96,8 @@ def _warm_up(predictor: Predictor, batch: Sequence[Image], calls: int) -> None:
 
 
 def _time(predictor: Predictor, frames: Sequence[Image], record: Pass) -> None:
-    was_collecting = gc.isenabled()
-    gc.disable()  # A collection would walk the whole data set, and land in the detector's p99.
-    try:
-        for first in range(0, len(frames), predictor.batch):
-            batch = frames[first : first + predictor.batch]
+    with collector_paused():  # A collection would walk the whole data set, and land in the detector's p99.
+        for batch in chunked(frames, predictor.batch):
             start = perf_counter()
             images = predictor.preprocess(batch)
             prepared = perf_counter()
@@ -108,9 +106,6 @@ def _time(predictor: Predictor, frames: Sequence[Image], record: Pass) -> None:
             found = predictor.postprocess(outputs, batch)
             record.calls.append((prepared - start, ran - prepared, perf_counter() - ran))
             record.detections += map(without_masks, found)
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def without_masks(detections: Detections) -> Detections:

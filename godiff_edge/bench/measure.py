@@ -9,9 +9,8 @@ from statistics import fmean
 import numpy as np
 
 from godiff_edge.bench.accuracy import accuracy_figures, worst_frames
-from godiff_edge.bench.classes import ClassNames
 from godiff_edge.bench.corruption_runs import CorruptionRun
-from godiff_edge.bench.domains import data_hash, open_scored_domains, source_domain
+from godiff_edge.bench.domains import data_hash, labels_hash, open_scored_domains, source_domain
 from godiff_edge.bench.gates import check_gate_names
 from godiff_edge.bench.intervals import Bootstrap, interval, pack, unpack
 from godiff_edge.bench.latency import Seconds, summarise, timed_passes
@@ -19,6 +18,8 @@ from godiff_edge.bench.machine import describe_machine
 from godiff_edge.bench.report import DomainResult, ModelResult
 from godiff_edge.bench.subjects import Subject
 from godiff_edge.bench.suite import Suite
+from godiff_edge.data.classes import ClassNames
+from godiff_edge.data.naming import weather_of
 from godiff_edge.data.records import Dataset
 from godiff_edge.data.scoring import score
 from godiff_edge.errors import UserError
@@ -48,7 +49,8 @@ class Measurement:
                 raise UserError(
                     f"Say which domain to corrupt, with --set source=NAME: one of {', '.join(self.domains)}."
                 )
-            self._sources = [source or clean for source in self._sources]
+            if not weather_of([clean]):  # A lone target weather stays one, and keeps its mPC.
+                self._sources = [source or clean for source in self._sources]
             self._corruptions = CorruptionRun(clean, self.domains[clean], suite.corruptions)
 
     @property
@@ -76,7 +78,8 @@ class Measurement:
         for domain, dataset in self.domains.items():
             passes = timed_passes(self.predictors, dataset, warm_up=not machine)
             machine = machine or describe_machine()
-            bootstrap, identity = Bootstrap(domain, len(dataset.samples)), data_hash(domain, dataset)
+            bootstrap = Bootstrap(domain, len(dataset.samples))
+            hashes = data_hash(domain, dataset), labels_hash(domain, dataset)
             for index, (predictor, timed) in enumerate(zip(self.predictors, passes, strict=True)):
                 scores = score(dataset, timed.detections)
                 calls[index] += timed.calls
@@ -86,7 +89,8 @@ class Measurement:
                     frames=len(dataset.samples),
                     split=dataset.split,
                     synthetic=dataset.synthetic,
-                    data_hash=identity,
+                    data_hash=hashes[0],
+                    labels_hash=hashes[1],
                     latency_ms=summarise(timed.calls),
                 )
         models = [self._result(i, results[i], calls[i], machine) for i in range(len(self.subjects))]

@@ -4,13 +4,12 @@ import base64
 from collections.abc import Mapping
 from pathlib import Path
 
-import cv2
 import jinja2
 
 from godiff_edge.bench import charts, tables
 from godiff_edge.bench.frames import map_ahead
 from godiff_edge.bench.report import METRIC_NAMES, THIN_CLASS, DomainResult, ModelResult, Report
-from godiff_edge.data.images import read_sample
+from godiff_edge.data.images import encode_jpeg, read_sample
 from godiff_edge.data.letterbox import fitted_size, resize
 from godiff_edge.data.records import Dataset, Sample, readable
 
@@ -89,5 +88,4 @@ def _jpeg(sample: Sample) -> str:
     image = read_sample(sample)
     if image.shape[1] > PICTURE_SIZE[0] or image.shape[0] > PICTURE_SIZE[1]:
         image = resize(image, *fitted_size((image.shape[1], image.shape[0]), PICTURE_SIZE))
-    _, encoded = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 80])
-    return base64.b64encode(encoded.tobytes()).decode()
+    return base64.b64encode(encode_jpeg(image, 80)).decode()

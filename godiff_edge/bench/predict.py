@@ -5,12 +5,13 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
 import cv2
 import numpy as np
+from more_itertools import chunked
 
 from godiff_edge.bench.frames import PathLike, as_paths, files_under, map_ahead
 from godiff_edge.bench.video import VIDEO_SUFFIXES, Video, VideoWriter
@@ -142,8 +143,7 @@ class _Job:
                 writer.finish()
 
     def _detect(self, frames: Iterable[tuple[Image, T]]) -> Iterator[tuple[Image, T, Detections]]:
-        remaining = iter(frames)
-        while batch := list(islice(remaining, self.predictor.batch)):
+        for batch in chunked(frames, self.predictor.batch):
             found = self.predictor.stream([image for image, _ in batch], self.min_score)
             yield from ((image, tag, one) for (image, tag), one in zip(batch, found, strict=True))
 

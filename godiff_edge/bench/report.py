@@ -6,10 +6,11 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from godiff_edge.bench.suite import Metric
-from godiff_edge.files import Description, read_description
+from godiff_edge.files import RUN_FILE, Description, read_description
+from godiff_edge.runtime.bundle import MANIFEST_FILE
 
 REPORT_FILE = "report.json"
-_MODEL_FILES = ("manifest.json", "run.json")
+_MODEL_FILES = (MANIFEST_FILE, RUN_FILE)
 THIN_CLASS = 50  # With fewer boxes, one more hit can move a class's 11-point AP by several points.
 METRIC_NAMES = {"map50": "mAP50", "coco_ap": "COCO AP"}
 RULES = {
@@ -85,7 +86,8 @@ class DomainResult(BaseModel):
     boxes: int = 0
     split: str | None = None
     synthetic: bool = False
-    data_hash: str  # Two results are paired only where this is the same.
+    data_hash: str  # Two results are paired only where this is the same,
+    labels_hash: str | None = None  # or this, which leaves out the classes that only other domains have.
     latency_ms: Latency
     classes: dict[str, ClassResult] = {}
     worst_frames: list[WorstFrame] = []

@@ -6,18 +6,19 @@ from collections.abc import Callable
 from godiff_edge.bench import tables
 from godiff_edge.bench.report import Report
 from godiff_edge.bench.tables import Table
+from godiff_edge.errors import printable
 
 
 def render_terminal(report: Report) -> str:
     blocks = []
     for model in report.models:
-        blocks.append(_plain(f"{model.name}: {tables.setup(model)}"))
+        blocks.append(printable(f"{model.name}: {tables.setup(model)}"))
         shown = [tables.summary_table(model), tables.class_table(model), tables.stage_table(model)]
         shown += [tables.corruption_table(model.corruptions)] if model.corruptions else []
         blocks += [terminal_table(table) for table in shown if table.rows]
     blocks += map(terminal_table, tables.comparison_tables(report))
     notes = ["mAP50 is VOC07 11-point AP at IoU 0.5.", *report.notes]
-    blocks.append("\n".join(f"Note: {_plain(note)}" for note in notes))
+    blocks.append("\n".join(f"Note: {printable(note)}" for note in notes))
     if report.gates:
         blocks += [terminal_table(tables.gate_table(report)), tables.verdict(report)]
     return "\n\n".join(blocks) + "\n"
@@ -40,8 +41,10 @@ def render_markdown(report: Report) -> str:
 
 
 def terminal_table(table: Table) -> str:
-    rows = ["  " + "  ".join(row).rstrip() for row in _aligned(table, _plain)] if table.rows else []
-    return "\n".join([_plain(table.title), *rows, *([f"  {_plain(table.footnote)}"] * bool(table.footnote))])
+    rows = ["  " + "  ".join(row).rstrip() for row in _aligned(table, printable)] if table.rows else []
+    return "\n".join(
+        [printable(table.title), *rows, *([f"  {printable(table.footnote)}"] * bool(table.footnote))]
+    )
 
 
 def markdown_table(table: Table, heading: str) -> str:
@@ -68,11 +71,6 @@ def _aligned(table: Table, clean: Callable[[str], str]) -> list[list[str]]:
     ]
 
 
-def _plain(text: str) -> str:
-    """Line breaks and terminal escapes in a user's names are shown, not obeyed."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def _escaped(text: str) -> str:
-    text = _plain(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])", r"\\\g<0>", text)

@@ -1,5 +1,6 @@
 """The command line. Each command imports its stage only when it runs, so that `--help` answers at once."""
 
+import gc
 import logging
 from importlib import import_module
 from typing import Any
@@ -46,6 +47,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="godiff-edge")
 def main() -> None:
     """Train a detector on daytime images that also works at night, in rain and in fog."""
+    gc.set_threshold(100_000)  # Importing torch makes a million objects, and hardly any garbage.
     logger = logging.getLogger("godiff_edge")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)

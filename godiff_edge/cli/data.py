@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from godiff_edge.cli.common import PATH, finish, overwrite_option
-from godiff_edge.errors import UserError
+from godiff_edge.errors import UserError, printable
 
 if TYPE_CHECKING:
     from godiff_edge.data.checkup import Summary
@@ -32,9 +32,9 @@ def command(path: Path, as_json: bool, out: Path | None, overwrite: bool) -> Non
         click.echo(checkup.model_dump_json(indent=2))
     else:
         for summary in checkup.datasets:
-            click.echo("\n".join(map(_printable, _describe(summary))) + "\n")
+            click.echo("\n".join(map(printable, _describe(summary))) + "\n")
         for note in checkup.notes:
-            click.echo("\n".join(map(_printable, f"Note: {note}\n".split("\n"))))
+            click.echo("\n".join(map(printable, f"Note: {note}\n".split("\n"))))
     if checkup.unreadable:
         raise UserError("\n".join(map(str, checkup.unreadable)))
     if as_json:
@@ -68,8 +68,3 @@ def _describe(summary: "Summary") -> Iterator[str]:
     yield from (f"    {problem}" for problem in summary.problems[:_PROBLEMS_SHOWN])
     if len(summary.problems) > _PROBLEMS_SHOWN:
         yield f"    and {len(summary.problems) - _PROBLEMS_SHOWN:,} more; --json lists them all."
-
-
-def _printable(line: str) -> str:
-    """A name from a label file must not move the cursor or colour the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

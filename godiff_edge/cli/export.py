@@ -7,6 +7,7 @@ import click
 
 from godiff_edge.cli.common import PATH, finish, out_option, overwrite_option, set_option
 from godiff_edge.errors import UserError, require_extra
+from godiff_edge.files import RUN_FILE
 
 if TYPE_CHECKING:
     from godiff_edge.runtime.bundle import Manifest
@@ -36,14 +37,14 @@ def command(
     from godiff_edge.settings import load_settings
 
     profile = load_settings(Profile, "target", target, overrides)
-    if not (run / "run.json").is_file():
+    if not (run / RUN_FILE).is_file():
         problem = "is not a finished run: it has no run.json" if run.exists() else "does not exist"
         raise UserError(f"{run} {problem}. Give the folder that train wrote.")
     require_extra("train", "Export")
     require_extra("cpu", "Export")
     from godiff_edge.data.discover import open_dataset
 
-    dataset = None if data is None else open_dataset(data, "val")
+    dataset = None if data is None else open_dataset(data, "export")
     from godiff_edge.export.export import export
 
     manifest = export(run, profile, out, data=dataset, target=Path(target).stem, overwrite=overwrite)

@@ -1,16 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from godiff_edge.cli.common import PATH, finish, out_option, overwrite_option, set_option
 from godiff_edge.errors import require_extra
-from godiff_edge.files import hash_value
 from godiff_edge.generation.recipe import KIND, GenerateRecipe
 from godiff_edge.settings import load_settings
-
-if TYPE_CHECKING:
-    from godiff_edge.data.records import Dataset
 
 
 @click.command("train")
@@ -43,29 +38,18 @@ def command(
 
     source = open_dataset(data, "train")
     validation = open_dataset(val, "val") if val else None
+
+    from godiff_edge.training.train import RUN_ENTRIES, train
+
     if generator:
-        pseudo = _generate(generator, source, out, overwrite)
+        from godiff_edge.generation.generate import generate_once
+        from godiff_edge.outputs import refuse_to_replace
+
+        refuse_to_replace(out, RUN_ENTRIES, overwrite)  # Now, and not after hours of generation.
+        pseudo = generate_once(generator, source, out.resolve().parent)
+        click.echo(f"Pseudo-target data: {pseudo}", err=True)
     generated = find_datasets(pseudo) if pseudo else []
-
-    from godiff_edge.training.train import train
-
     train(recipe, source, out, val=validation, pseudo=generated, overwrite=overwrite)
     finish(
         out, "export", out, "--target", "cpu-int8", "--data", val or data, "--out", Path("bundles", out.name)
     )
-
-
-def _generate(recipe: GenerateRecipe, source: "Dataset", run: Path, overwrite: bool) -> Path:
-    """Make the pseudo-target data beside the run, where runs with the same recipe and data share it."""
-    from godiff_edge.generation.generate import generate
-    from godiff_edge.generation.records import GENERATION_FILE
-    from godiff_edge.outputs import refuse_to_replace
-    from godiff_edge.training.train import RUN_ENTRIES
-
-    refuse_to_replace(run, RUN_ENTRIES, overwrite)  # Now, and not after hours of generation.
-    identity = hash_value([recipe.model_dump(mode="json"), source.fingerprint()])
-    folder = run.resolve().with_name(f"pseudo-{identity[:12]}")
-    if not (folder / GENERATION_FILE).exists():
-        generate(recipe, source, folder)
-    click.echo(f"Pseudo-target data: {folder}", err=True)
-    return folder

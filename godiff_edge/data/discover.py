@@ -1,6 +1,5 @@
 """Which data sets a path holds, and which of them a command means."""
 
-import gc
 import logging
 import os
 import re
@@ -18,13 +17,19 @@ from godiff_edge.data.protocol import domains_by_attributes
 from godiff_edge.data.records import Dataset, readable
 from godiff_edge.data.source import Source
 from godiff_edge.errors import UserError
+from godiff_edge.memory import collector_paused
 
 logger = logging.getLogger(__name__)
 
 _FORMATS = (coco, voc, yolo, scalabel, cityscapes, kitti, cvat)
 _IMAGE_FOLDER = re.compile(r"images?(_2)?|imgs?|jpegimages|leftimg8bit|(train|val)20\d\d", re.IGNORECASE)
 # The splits that may serve a role, best first. No role borrows another's split while there is a choice.
-_SPLITS_OF_ROLE = {"train": ("train", "trainval", None), "val": ("val", None), "test": ("test", "val", None)}
+_SPLITS_OF_ROLE = {
+    "train": ("train", "trainval", None),
+    "val": ("val", None),
+    "test": ("test", "val", None),
+    "export": ("val", None, "trainval", "train"),  # It compares a bundle with its run, so seen frames serve.
+}
 
 
 class NoAnnotations(UserError):
@@ -42,13 +47,8 @@ class Found:
     weather: str | None
 
     def read(self) -> Dataset:
-        collecting = gc.isenabled()
-        gc.disable()  # A million new objects without cycles would be searched for them over and over.
-        try:
+        with collector_paused():  # A million new objects would be searched for cycles over and over.
             return replace(self.source.read(), name=self.name, split=self.split, weather=self.weather)
-        finally:
-            if collecting:
-                gc.enable()
 
 
 def find_datasets(path: Path | str) -> list[Dataset]:
@@ -57,16 +57,25 @@ def find_datasets(path: Path | str) -> list[Dataset]:
 
 
 def open_dataset(path: Path | str, role: str) -> Dataset:
-    """The one set that `path` means for "train", "val" or "test". Of several weathers, the sunny day."""
+    """The one set that `path` means for a role in `_SPLITS_OF_ROLE`. Of several weathers, the sunny day."""
     found = search(path)
     sunny = [entry for entry in found if entry.domain == SOURCE_DOMAIN]
     if len(found) > 1 and sunny and not any(entry.split in _SPLITS_OF_ROLE[role] for entry in sunny):
         raise UserError(how_to_choose(found, path))
     dataset = _choose(sunny or found, role, path)
     domains = domains_by_attributes(dataset)
-    if len(found) > 1 or len(domains) > 1:
-        logger.info("Using %s of %s.", domains.get(SOURCE_DOMAIN, dataset).name, path)
-    usable = _usable(domains.get(SOURCE_DOMAIN, dataset), path, may_skip=role == "train")
+    chosen = domains.get(SOURCE_DOMAIN, dataset)
+    if len(chosen.samples) < len(dataset.samples):
+        counts = f"{len(chosen.samples):,} of the {len(dataset.samples):,} frames of {path}"
+        if (untagged := sum(not sample.weather for sample in dataset.samples)) > len(chosen.samples):
+            raise UserError(
+                f"Only {counts} are tagged as {SOURCE_DOMAIN}, and {untagged:,} have no weather. Tag those "
+                f"too or, to use every frame, put the set in a folder named {SOURCE_DOMAIN}."
+            )
+        logger.info("Using %s: %s.", chosen.name, counts)
+    elif len(found) > 1:
+        logger.info("Using %s of %s.", chosen.name, path)
+    usable = _usable(chosen, path, may_skip=role == "train")
     _mention_problems(dataset, path)
     return usable
 

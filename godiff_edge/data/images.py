@@ -111,6 +111,16 @@ def write_image(path: Path, image: Image) -> None:
         scratch.write_bytes(encoded.tobytes())
 
 
+def encode_jpeg(image: Image, quality: int) -> bytes:
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality]
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+def through_jpeg(image: Image, quality: int) -> Image:
+    encoded = np.frombuffer(encode_jpeg(image, quality), np.uint8)
+    return cv2.cvtColor(cv2.imdecode(encoded, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[PIL.Image.Image]:
     try:

@@ -96,6 +96,11 @@ class Dataset:
         """The name that `bench` gives this set and its other splits."""
         return self.weather or self.name.removesuffix(f"/{self.split}")
 
+    @property
+    def labelled(self) -> set[int]:
+        """The labels of the classes that have an object."""
+        return {label for sample in self.samples for label in sample.labels.tolist()}
+
     def key(self, sample: Sample) -> str:
         """The frame's name within the set, wherever the set lies."""
         if self.image_root is None:

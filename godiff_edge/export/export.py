@@ -12,6 +12,7 @@ import onnxruntime
 import torch
 from numpy.typing import NDArray
 
+from godiff_edge.data.classes import in_model_classes
 from godiff_edge.data.records import Dataset
 from godiff_edge.errors import UserError
 from godiff_edge.export.frames import DOMAINS, frames_of_every_domain, kept_frames
@@ -85,11 +86,15 @@ def export(
                 "gate": {domain: asdict(result) for domain, result in trial.domains.items()},
             },
             profile=profile.model_dump(mode="json"),
-            inputs={"run": info.files[WEIGHTS_FILE]} | ({"data": data.fingerprint()} if data else {}),
+            inputs=export_inputs(info, data),
             versions={"godiff-edge": version("godiff-edge")}
             | {module.__name__: str(module.__version__) for module in (torch, onnx, onnxruntime)},
         )
         return _write(workspace, trial, manifest, probe)
+
+
+def export_inputs(info: RunInfo, data: Dataset | None) -> dict[str, str]:
+    return {"run": info.files[WEIGHTS_FILE]} | ({"data": data.fingerprint()} if data else {})
 
 
 def _check_frames(data: Dataset | None, kept: Dataset, profile: Profile) -> Dataset:
@@ -101,13 +106,7 @@ def _check_frames(data: Dataset | None, kept: Dataset, profile: Profile) -> Data
                 "Pass --data with labelled source frames, such as the validation set."
             )
         return kept
-    labelled = {data.classes[label] for sample in data.samples for label in sample.labels}
-    if labelled.isdisjoint(kept.classes):
-        raise UserError(
-            f"{data.name} has no labelled object of the run's classes ({', '.join(kept.classes)}), so the "
-            "bundle cannot be scored on it. Give other --data, or leave --data out."
-        )
-    return data
+    return in_model_classes(data, kept.classes)
 
 
 def _reference(

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
+from more_itertools import chunked
 from numpy.typing import NDArray
 
 from godiff_edge.data.records import Image
@@ -13,9 +13,7 @@ from godiff_edge.runtime.predictor import Backend, Outputs, Predictor
 
 
 def batches_of(predictor: Predictor, frames: Iterable[Image]) -> Iterator[NDArray[np.uint8]]:
-    remaining = iter(frames)
-    while batch := list(islice(remaining, predictor.batch)):
-        yield predictor.preprocess(batch)
+    return map(predictor.preprocess, chunked(frames, predictor.batch))
 
 
 @dataclass(frozen=True, eq=False)

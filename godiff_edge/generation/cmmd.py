@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
+from more_itertools import chunked
 from torch import Tensor
 
 from godiff_edge.data.images import read_image
 from godiff_edge.generation.encoders import ImageEncoder
-from godiff_edge.generation.job import chunked, spread
+from godiff_edge.generation.frames import spread
 from godiff_edge.generation.loading import choose_device
 from godiff_edge.generation.recipe import Encoder
 from godiff_edge.progress import progress
@@ -44,7 +45,7 @@ def compare_images(
     encoder = ImageEncoder(spec, choose_device(), torch.float32, "--model FOLDER")
 
     def embed(name: str, paths: Sequence[Path]) -> Tensor:
-        batches = progress(chunked(spread(paths, count, seed=0), 32), name, unit="batch")
+        batches = progress(list(chunked(spread(paths, count, seed=0), 32)), name, unit="batch")
         return torch.cat([encoder.embed([encoder.centre_square(read_image(p)) for p in b]) for b in batches])
 
     references = {name: embed(name, paths) for name, paths in real.items()}

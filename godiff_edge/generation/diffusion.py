@@ -7,20 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from more_itertools import chunked
 
 from godiff_edge.data.letterbox import resize
 from godiff_edge.data.records import Dataset, Image
 from godiff_edge.errors import UserError
 from godiff_edge.generation.encoders import ImageEncoder
 from godiff_edge.generation.filtering import REFERENCE, filter_records
-from godiff_edge.generation.job import Frame, Job, chunked
+from godiff_edge.generation.frames import Frame, readable
+from godiff_edge.generation.job import Job
 from godiff_edge.generation.loading import choose_device, choose_dtype
 from godiff_edge.generation.model import DiffusionModel, Layout
 from godiff_edge.generation.object_filter import ObjectFilter
 from godiff_edge.generation.prompts import Prompter, conditioned
 from godiff_edge.generation.recipe import GenerateRecipe
 from godiff_edge.generation.records import Made
-from godiff_edge.generation.rendering import readable, store
+from godiff_edge.generation.rendering import store
 from godiff_edge.generation.sampler import sample
 from godiff_edge.generation.weights import load_model
 from godiff_edge.weather.render import render

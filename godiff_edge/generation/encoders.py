@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import torch
+from more_itertools import chunked
 from PIL import ImageOps
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from godiff_edge.data.records import Image
 from godiff_edge.errors import UserError
-from godiff_edge.generation.job import chunked
 from godiff_edge.generation.loading import loading
 from godiff_edge.generation.recipe import DEFAULT_CLIP, Encoder
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import torch
+from more_itertools import chunked
 
 from godiff_edge.data.images import read_image, read_sample
 from godiff_edge.data.records import Dataset
 from godiff_edge.generation.cmmd import rbf
-from godiff_edge.generation.job import Job, chunked, spread
+from godiff_edge.generation.frames import spread
+from godiff_edge.generation.job import Job
 from godiff_edge.generation.object_filter import Calibration, ObjectFilter, Pair
 from godiff_edge.generation.records import Made
 
@@ -48,7 +50,7 @@ def filter_records(judge: ObjectFilter, records: Sequence[Made], data: Dataset, 
         return made.model_copy(update=update)
 
     chunks = job.map(
-        "Filtering", lambda c: list(map(score, c)), chunked(judged, _IMAGES_PER_CHUNK), list[Made]
+        "Filtering", lambda c: list(map(score, c)), list(chunked(judged, _IMAGES_PER_CHUNK)), list[Made]
     )
     outcomes = {(made.domain, made.frame): made for chunk in chunks for made in chunk}
     fields = ("verdicts", "discarded", "scores", "rbf", "thresholds")

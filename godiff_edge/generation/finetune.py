@@ -15,7 +15,8 @@ from godiff_edge.data.records import Dataset
 from godiff_edge.errors import UserError
 from godiff_edge.files import atomic, write_text
 from godiff_edge.generation.denoiser import Denoiser
-from godiff_edge.generation.job import Job, choose_frames, open_job, seed_of
+from godiff_edge.generation.frames import choose_frames, seed_of
+from godiff_edge.generation.job import Job, open_job
 from godiff_edge.generation.latents import Examples, cache_examples
 from godiff_edge.generation.loading import choose_device, choose_dtype
 from godiff_edge.generation.model import DiffusionModel, Layout

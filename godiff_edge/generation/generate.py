@@ -9,31 +9,30 @@ import numpy as np
 from godiff_edge.data.coco import write_coco
 from godiff_edge.data.records import ANY_CLASS, Dataset, Ignored, Sample
 from godiff_edge.errors import UserError, require_extra
-from godiff_edge.files import read_description, write_description, write_text
-from godiff_edge.generation.job import choose_frames, open_job
+from godiff_edge.files import hash_value, read_description, write_description, write_text
+from godiff_edge.generation.frames import choose_frames
+from godiff_edge.generation.job import open_job
 from godiff_edge.generation.recipe import GenerateRecipe
-from godiff_edge.generation.records import GENERATION_FILE, GenerationInfo, Made
+from godiff_edge.generation.records import GENERATION_FILE, LABELS_FILE, GenerationInfo, Made
 from godiff_edge.generation.rendering import render_frames
 from godiff_edge.generation.report import PAGE_FILE, SHEET_FILE, summarise, write_report
+from godiff_edge.outputs import refuse_to_displace
 
 
 def generate(recipe: GenerateRecipe, data: Dataset, out: Path, *, overwrite: bool = False) -> GenerationInfo:
     """Write out/DOMAIN/{images,annotations.json,records.jsonl}. Called again after a kill, it carries on."""
     out = Path(out)
     frames = choose_frames(recipe, data)
-    inputs = {"data": data.fingerprint()}
+    inputs = _inputs(recipe, data)
     settings = recipe.model_dump(mode="json", include={"generator", "seed", "domains", "images"})
     make = render_frames
     if recipe.generator != "render":
-        require_extra("generate", f"The {recipe.generator} generator")
         from godiff_edge.generation.diffusion import diffuse_frames
-        from godiff_edge.generation.weights import model_identity
 
-        inputs["model"] = model_identity(recipe.model)
         settings = recipe.model_dump(mode="json", exclude={"finetune"})
         make = diffuse_frames
 
-    entries = [*dict.fromkeys([*recipe.domains, *_earlier_domains(out)]), SHEET_FILE, PAGE_FILE]
+    entries = [*dict.fromkeys([*recipe.domains, *_earlier_domains(out, recipe)]), SHEET_FILE, PAGE_FILE]
     with open_job(out, [*entries, GENERATION_FILE], [settings, inputs], data.folders, overwrite) as job:
         records = make(recipe, data, frames, job)
         if not records:
@@ -56,10 +55,36 @@ def generate(recipe: GenerateRecipe, data: Dataset, out: Path, *, overwrite: boo
     return info
 
 
-def _earlier_domains(out: Path) -> list[str]:
+def generate_once(recipe: GenerateRecipe, data: Dataset, parent: Path) -> Path:
+    """A folder in `parent` with the data, which is made only if no earlier call has made the same."""
+    inputs = _inputs(recipe, data)
+    identity = [recipe.model_dump(mode="json"), inputs["data"]]
+    folder = parent / f"pseudo-{hash_value(identity)[:12]}"
+    path = folder / GENERATION_FILE
+    if path.exists() and read_description(path, GenerationInfo).inputs != inputs:
+        # The generator has been fine-tuned again. Earlier runs name the old data, so that stays.
+        folder = parent / f"pseudo-{hash_value([*identity, inputs])[:12]}"
+    if not (folder / GENERATION_FILE).exists():
+        generate(recipe, data, folder)
+    return folder
+
+
+def _inputs(recipe: GenerateRecipe, data: Dataset) -> dict[str, str]:
+    if recipe.generator == "render":
+        return {"data": data.fingerprint()}
+    require_extra("generate", f"The {recipe.generator} generator")
+    from godiff_edge.generation.weights import model_identity
+
+    return {"data": data.fingerprint(), "model": model_identity(recipe.model)}
+
+
+def _earlier_domains(out: Path, recipe: GenerateRecipe) -> list[str]:
     """These go with the result that is replaced. Left behind, `train --pseudo` would read them."""
-    path = out / GENERATION_FILE
-    return list(read_description(path, GenerationInfo).domains) if path.exists() else []
+    if not (out / GENERATION_FILE).exists():
+        return []
+    earlier = list(read_description(out / GENERATION_FILE, GenerationInfo).domains)
+    refuse_to_displace(out, [name for name in recipe.domains if name not in earlier])
+    return earlier
 
 
 def _write_domain(folder: Path, records: Sequence[Made], data: Dataset, info: GenerationInfo) -> None:
@@ -71,7 +96,7 @@ def _write_domain(folder: Path, records: Sequence[Made], data: Dataset, info: Ge
         if not made.discarded
     )
     generated = replace(data, name=folder.name, samples=samples, generated_from=info.inputs["data"])
-    write_coco(folder / "annotations.json", generated)
+    write_coco(folder / LABELS_FILE, generated)
     write_text(
         folder / "records.jsonl", "".join(f"{r.model_dump_json(exclude_none=True)}\n" for r in records)
     )

@@ -13,47 +13,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 from pydantic import TypeAdapter
 
-from godiff_edge.data.records import Dataset, Sample
 from godiff_edge.errors import UserError, require_extra
 from godiff_edge.files import hash_value, write_text
-from godiff_edge.generation.recipe import GenerateRecipe
 from godiff_edge.outputs import output_folder, workspace_of
 from godiff_edge.progress import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class Frame:
-    """A source frame."""
-
-    index: int  # In the source set.
-    key: str
-    sample: Sample
-
-
-def choose_frames(recipe: GenerateRecipe, data: Dataset) -> list[Frame]:
-    if not data.samples:
-        raise UserError(f"The data set '{data.name}' has no images.")
-    frames = [Frame(index, data.key(sample), sample) for index, sample in enumerate(data.samples)]
-    return spread(frames, recipe.images or len(frames), recipe.seed)
-
-
-def spread(items: Sequence[T], count: int, seed: int) -> list[T]:
-    """At most `count` of `items`, in order, drawn from all of them: neighbours often show the same street."""
-    return [items[index] for index in sorted(np.random.default_rng(seed).permutation(len(items))[:count])]
-
-
-def seed_of(*parts: object) -> int:
-    return int(hash_value(parts)[:13], 16)  # 52 bits, which any JSON reader holds exactly.
-
-
-def chunked(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def accelerate_state() -> Any:

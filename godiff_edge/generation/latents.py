@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from godiff_edge.errors import UserError
 from godiff_edge.files import atomic
-from godiff_edge.generation.job import Frame, Job, chunked, seed_of
+from godiff_edge.generation.frames import Frame, readable, seed_of
+from godiff_edge.generation.job import Job
 from godiff_edge.generation.model import DiffusionModel, Layout
 from godiff_edge.generation.prompts import Prompter
 from godiff_edge.generation.recipe import GenerateRecipe
-from godiff_edge.generation.rendering import readable
 from godiff_edge.weather.render import render
 
 _FRAMES_PER_CHUNK = 64
@@ -65,7 +66,7 @@ def cache_examples(
             save_file({str(row): latent.half().contiguous() for row, latent in enumerate(latents)}, scratch)
         return layouts
 
-    chunks = chunked(frames, _FRAMES_PER_CHUNK)
+    chunks = list(chunked(frames, _FRAMES_PER_CHUNK))
     examples = []
     for chunk, layouts in zip(chunks, job.map("Encoding", work, chunks, list[Layout]), strict=True):
         stored = load_file(folder / f"{chunk[0].index}.safetensors")

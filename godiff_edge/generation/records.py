@@ -5,10 +5,11 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from godiff_edge.files import Description
-from godiff_edge.generation.job import Frame, seed_of
+from godiff_edge.generation.frames import Frame, seed_of
 from godiff_edge.generation.recipe import DomainName
 
 GENERATION_FILE = "generation.json"
+LABELS_FILE = "annotations.json"  # In each domain's folder.
 
 Verdict = Literal["kept", "rejected", "unconditioned"]
 

@@ -1,32 +1,21 @@
 """The `render` generator: physical weather over the source frames. Needs no weights and no torch."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
+from more_itertools import chunked
 
-from godiff_edge.data.images import read_sample, write_image
+from godiff_edge.data.images import write_image
 from godiff_edge.data.records import Dataset, Image
-from godiff_edge.errors import UserError
-from godiff_edge.generation.job import Frame, Job, chunked
+from godiff_edge.generation.frames import Frame, readable
+from godiff_edge.generation.job import Job
 from godiff_edge.generation.recipe import GenerateRecipe
 from godiff_edge.generation.records import Made
 from godiff_edge.weather.render import render
 
 _FRAMES_PER_CHUNK = 8
-
-logger = logging.getLogger(__name__)
-
-
-def readable(frames: Sequence[Frame]) -> Iterator[tuple[Frame, Image]]:
-    """Each frame with its pixels. One damaged file must not end a job of days, so it is named and skipped."""
-    for frame in frames:
-        try:
-            yield frame, read_sample(frame.sample)
-        except UserError as error:
-            logger.warning("Skipped: %s", error)
 
 
 def store(workspace: Path, made: Made, image: Image) -> None:
@@ -47,5 +36,5 @@ def render_frames(recipe: GenerateRecipe, data: Dataset, frames: Sequence[Frame]
 
     # OpenCV and NumPy release the GIL, so threads scale. OpenCV's count respects a container's CPU quota.
     threads = max(1, cv2.getNumberOfCPUs() // job.team.size)
-    chunks = job.map("Rendering", work, chunked(frames, _FRAMES_PER_CHUNK), list[Made], threads)
+    chunks = job.map("Rendering", work, list(chunked(frames, _FRAMES_PER_CHUNK)), list[Made], threads)
     return [made for chunk in chunks for made in chunk]

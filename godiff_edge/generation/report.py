@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 from jinja2 import Environment, PackageLoader
 
 from godiff_edge.data.drawing import contact_sheet, draw_boxes
-from godiff_edge.data.images import read_image, read_sample, write_image
+from godiff_edge.data.images import encode_jpeg, read_image, read_sample, write_image
 from godiff_edge.data.letterbox import boxes_to_canvas, fitted_size, resize
 from godiff_edge.data.records import Boxes, Dataset, Image
 from godiff_edge.files import write_text
-from godiff_edge.generation.job import spread
+from godiff_edge.generation.frames import spread
 from godiff_edge.generation.records import DomainSummary, GenerationInfo, Made, Retention
 from godiff_edge.generation.sizes import SIZE_NAMES, size_classes
 
@@ -71,5 +70,4 @@ def _tile(image: Image, boxes: Boxes, verdicts: Sequence[str]) -> Image:
 
 
 def _data_uri(image: Image) -> str:
-    encoded = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
-    return f"data:image/jpeg;base64,{b64encode(encoded.tobytes()).decode()}"
+    return f"data:image/jpeg;base64,{b64encode(encode_jpeg(image, 85)).decode()}"

@@ -6,6 +6,7 @@ from typing import Any
 from safetensors.torch import load_file, save
 
 from godiff_edge.files import (
+    RUN_FILE,
     Description,
     atomic,
     check_hashes,
@@ -17,7 +18,6 @@ from godiff_edge.models.detector import Detector
 from godiff_edge.models.families import build_detector
 from godiff_edge.models.specs import ModelSpec
 
-RUN_FILE = "run.json"
 WEIGHTS_FILE = "weights.safetensors"
 FRAMES_FOLDER = "frames"  # A few source frames, on which an export without data checks itself.
 

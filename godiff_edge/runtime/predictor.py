@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from more_itertools import chunked
 from numpy.typing import NDArray
 
 from godiff_edge.data.images import check_image, read_image
@@ -48,13 +48,12 @@ class Predictor:
 
     def __call__(self, image: Image | str | os.PathLike[str], min_score: float | None = None) -> Detections:
         """Detections that score at least `min_score`, by default the working threshold."""
-        frame = read_image(Path(image)) if isinstance(image, str | os.PathLike) else check_image(image)
+        frame = read_image(Path(image)) if isinstance(image, str | os.PathLike) else image
         return next(self.stream([frame], self.threshold if min_score is None else min_score))
 
     def stream(self, frames: Iterable[Image], min_score: float = 0.0) -> Iterator[Detections]:
         """Detections for each frame in turn, holding one batch at a time."""
-        remaining = iter(frames)
-        while batch := list(islice(remaining, self.batch)):
+        for batch in chunked(map(check_image, frames), self.batch):
             yield from self.postprocess(self.backend.run(self.preprocess(batch)), batch, min_score)
 
     def preprocess(self, frames: Sequence[Image]) -> NDArray[np.uint8]:

@@ -6,6 +6,7 @@ import platform
 import sys
 from datetime import timedelta
 
+import cv2
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState, is_initialized
@@ -51,8 +52,7 @@ def choose_precision(schedule: Schedule, device: torch.device) -> torch.dtype:
 def count_workers(schedule: Schedule, device: torch.device) -> int:
     if schedule.workers is not None:
         return schedule.workers
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    cores = cv2.getNumberOfCPUs() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # Within a container's quota.
     # On a CPU the model needs the cores more than the loader does.
     return min(12, cores - 1 if device.type == "cuda" else cores // 8) if cores else 0
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from godiff_edge.data.classes import in_model_classes
 from godiff_edge.data.images import read_sample, write_image
 from godiff_edge.data.letterbox import fitted_size, resize
 from godiff_edge.data.records import Dataset
@@ -53,7 +54,8 @@ def train(
     out = Path(out)
     if pseudo and recipe.pseudo is None:
         recipe = recipe.model_copy(update={"pseudo": Pseudo(paired=False)})
-    check_inputs(recipe, data, val, pseudo)
+    checked_val = val and in_model_classes(val, data.classes)
+    check_inputs(recipe, data, checked_val, pseudo)
     accelerator = create_accelerator(recipe.train)
     inputs = input_hashes(recipe, data, val, pseudo)
     info = RunInfo(
@@ -86,7 +88,9 @@ def train(
             first = [batch for step in range(3) if isinstance(batch := batches[step], Batch)]
             if first:
                 draw_batches(workspace, first, data.classes)
-        validate = partial(_validate, info=info, val=val, device=trainer.device) if val else None
+        validate = (
+            partial(_validate, info=info, val=checked_val, device=trainer.device) if checked_val else None
+        )
         detector = trainer.fit(batches, workspace, validate)
         if accelerator.is_main_process:
             _keep_frames(workspace / FRAMES_FOLDER, data, recipe.model.input_size)
@@ -125,9 +129,6 @@ def check_inputs(recipe: TrainRecipe, data: Dataset, val: Dataset | None, pseudo
         )
     if val is not None:
         # Whatever would stop a validation should stop the run now, and not hours in.
-        labelled = {val.classes[label] for sample in val.samples for label in sample.labels}
-        if not labelled & set(data.classes):
-            raise UserError(f"The validation set {val.name} has no object of {', '.join(data.classes)}.")
         for sample in progress(val.samples, "check validation images"):
             read_sample(sample)
 

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from godiff_edge.data.images import through_jpeg
 from godiff_edge.data.records import Image
 
 Light = NDArray[np.float32]
@@ -62,5 +63,4 @@ def capture(light: Light, rng: np.random.Generator, unit: float, softness: float
     shape = max(1, int(image.shape[0] / coarse)), max(1, int(image.shape[1] / coarse)), 3
     grain = tint(rng.standard_normal(shape, np.float32), np.full(3, noise * rng.random()), saturation=0.5)
     image = cv2.add(image, stretch(grain, image), dtype=cv2.CV_8U)
-    encoded = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])[1]
-    return cv2.cvtColor(cv2.imdecode(encoded, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+    return through_jpeg(image, int(rng.integers(50, 95)))

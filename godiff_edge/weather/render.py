@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from godiff_edge.data.letterbox import resize
 from godiff_edge.data.records import Image
 from godiff_edge.errors import UserError, suggestion
 from godiff_edge.weather import night
@@ -12,12 +13,23 @@ from godiff_edge.weather.scene import WHOLE_FRAME, Scene, Window, ramp
 
 __all__ = ["WEATHERS", "render"]
 
+_MOST_ROWS = 720  # Of a whole frame. The camera's blur and grain would take most finer detail anyway.
+
 
 def render(image: Image, weather: str, rng: np.random.Generator, window: Window = WHOLE_FRAME) -> Image:
     """`image` in one of `WEATHERS`, at a random strength. `window` is where in its frame a crop lay."""
     if weather not in WEATHERS:
         raise UserError(f"The renderer has no weather '{weather}'. {suggestion(weather, WEATHERS)}")
-    scene = Scene(np.ascontiguousarray(image), window, rng)
+    frame_rows = len(image) / (window[3] - window[1])
+    if frame_rows < _MOST_ROWS + 1:
+        return _render(Scene(np.ascontiguousarray(image), window, rng), weather)
+    size = image.shape[1], image.shape[0]
+    small = resize(image, *(max(1, round(side * _MOST_ROWS / frame_rows)) for side in size))
+    return resize(_render(Scene(small, window, rng), weather), *size)
+
+
+def _render(scene: Scene, weather: str) -> Image:
+    rng = scene.rng
     light = to_light(scene.image)
     rainy, dark = weather.endswith("rainy"), weather.startswith("night")
     if dark:

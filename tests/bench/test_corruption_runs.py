@@ -106,3 +106,8 @@ def test_one_stored_image_does_not_stand_in_for_two_namesakes(run, data):
     Path("stored/fog/1").mkdir(parents=True)
     write_image(Path("stored/fog/1/frame0.png"), picture())
     assert "exactly one" in run("bench", "good", "--data", data, "--corrupted", "stored", "--out", "o").stderr
+
+
+def test_a_lone_target_weather_keeps_its_mpc(root, tmp_path):
+    [model] = bench({"model": detector()}, root / "night-rainy", tmp_path, suite=SOME).models
+    assert model.mpc_over == ["night-rainy"] and model.corruptions.domain == "night-rainy"

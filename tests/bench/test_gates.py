@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from godiff_edge.bench.bench import bench
+from godiff_edge.bench.comparison import compare
 from godiff_edge.bench.report import read_report
 from godiff_edge.bench.suite import Suite
 from godiff_edge.settings import load_settings
-from tests.bench.fakes import picture, write_set
+from tests.bench.fakes import detector, picture, write_set
 
 
 def missed():
@@ -117,3 +119,13 @@ def test_shipped_suites():
     assert load_settings(Suite, "suite", "default") == Suite()
     assert len(load_settings(Suite, "suite", "dwd").domains) == 5
     assert load_settings(Suite, "suite", "cityscapes-c").corruptions.enabled
+
+
+def test_a_new_domain_with_a_class_of_its_own_leaves_the_others_paired(tmp_path):
+    def measure(out):
+        return bench({"model": detector()}, tmp_path / "root", tmp_path / out).models[0]
+
+    write_set(tmp_path / "root/night-rainy", [picture()], classes=("car",), ids=(1,))
+    before = measure("before")
+    write_set(tmp_path / "root/daytime-foggy", [picture()])
+    assert list(compare(measure("after"), before).domains) == ["night-rainy"]

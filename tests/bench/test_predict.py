@@ -164,3 +164,8 @@ def test_a_photograph_that_cannot_be_read_is_not_passed_over(tmp_path):
     (tmp_path / "phone" / "b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     with pytest.raises(UserError, match=r"b\.HEIC"):
         predict(detector(), tmp_path / "phone", tmp_path / "out")
+
+
+def test_a_stream_refuses_what_a_call_refuses():
+    with pytest.raises(UserError, match="RGB uint8"):
+        list(detector().stream([picture(), picture() / 255]))

@@ -1,7 +1,10 @@
 import shlex
+import shutil
+from dataclasses import replace
 
 import pytest
 
+from godiff_edge.data.coco import write_coco
 from godiff_edge.data.discover import find_datasets, open_dataset, open_domains
 from godiff_edge.data.naming import PAPER_DOMAINS, weather_of
 from godiff_edge.data.protocol import DWD_CLASSES
@@ -200,3 +203,31 @@ def test_two_yaml_files_are_told_apart(tmp_path):
     with pytest.raises(UserError, match=r"(?s)To choose.*data\.yaml.*local\.yaml"):
         open_domains(tmp_path)
     assert contents(open_dataset(tmp_path / "local.yaml", "val")) == expected()
+
+
+def tagged(scenes_root, path, weathers):
+    source = open_dataset(scenes_root / "daytime-sunny", "val")
+    samples = [replace(sample, weather=each) for sample, each in zip(source.samples, weathers, strict=False)]
+    write_coco(path, replace(source, samples=tuple(samples)))
+    return path
+
+
+def test_written_weather_reads_back(scenes_root, tmp_path):
+    weathers = [*PAPER_DOMAINS, "daytime-snowy", "other", None]
+    [found] = find_datasets(tagged(scenes_root, tmp_path / "fleet.json", weathers))
+    assert [sample.weather for sample in found.samples] == weathers
+
+
+def test_a_stray_weather_tag_does_not_shrink_the_training_set(scenes_root, tmp_path):
+    path = tmp_path / "fleet.json"
+    with pytest.raises(UserError, match="Only 1 of the 4 frames"):
+        open_dataset(tagged(scenes_root, path, ["daytime-sunny", None, None, None]), "train")
+    mixed = tagged(scenes_root, path, ["daytime-sunny", "night-sunny", "night-sunny"])
+    assert len(open_dataset(mixed, "train").samples) == 1
+
+
+def test_export_takes_training_frames_where_there_is_no_val(scenes_root, tmp_path):
+    for split in ("train", "test"):
+        shutil.copytree(scenes_root / "daytime-sunny" / split, tmp_path / split)
+    assert open_dataset(tmp_path, "export").split == "train"
+    assert open_dataset(scenes_root, "export").split == "val"

@@ -106,3 +106,13 @@ def test_a_model_is_refused_by_a_back_end_that_it_does_not_suit(edge_run, int8_b
     ]:
         with pytest.raises(UserError, match=message):
             godiff_edge.load(folder, backend)
+
+
+def test_a_bundle_never_stands_in_for_a_newer_run(edge_run, fp32_bundle, tiny_run, tmp_path):
+    for folder in (edge_run, fp32_bundle):
+        shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    assert godiff_edge.load(tmp_path).backend.name == "onnxruntime-cpu"
+    shutil.copytree(tiny_run("edge"), tmp_path, dirs_exist_ok=True)
+    with pytest.raises(UserError, match="a bundle of other weights"):
+        godiff_edge.load(tmp_path)
+    assert godiff_edge.load(tmp_path, "torch-cpu").backend.name == "torch-cpu"

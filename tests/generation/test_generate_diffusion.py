@@ -15,7 +15,9 @@ from godiff_edge.data.images import read_sample, write_image
 from godiff_edge.data.records import ANY_CLASS
 from godiff_edge.errors import UserError
 from godiff_edge.generation import diffusion
-from godiff_edge.generation.generate import generate
+from godiff_edge.generation.generate import generate, generate_once
+from godiff_edge.generation.image_sets import image_sets
+from godiff_edge.generation.recipe import GenerateRecipe
 from godiff_edge.generation.weights import load_model
 
 CROWDED = ["max_objects=2", "images=4"]
@@ -122,3 +124,20 @@ def test_a_stopped_job_makes_only_what_is_missing(pseudo, tiny, source, tmp_path
     generate(tiny("diffusion", *CROWDED), source, tmp_path)
     assert len(batches) == 4 + 1
     assert contents(tmp_path) == contents(pseudo)
+
+
+def test_data_is_made_again_only_for_other_weights(tiny, source, tmp_path, monkeypatch):
+    recipe, folders = tiny("diffusion-edit", "images=1", "filter=null"), []
+    for weights in ("first", "first", "second", "second"):
+        monkeypatch.setattr("godiff_edge.generation.weights.model_identity", lambda _, name=weights: name)
+        folders.append(generate_once(recipe, source, tmp_path))
+    assert folders[0] == folders[1] != folders[2] == folders[3]
+
+
+def test_cmmd_leaves_out_discarded_images(source, tmp_path):
+    generate(GenerateRecipe(generator="render", domains=["night-sunny"]), source, tmp_path)
+    domain = tmp_path / "night-sunny"
+    made = open_dataset(domain, "train")
+    write_coco(domain / "annotations.json", replace(made, samples=made.samples[1:]))
+    for folder in (tmp_path, domain):
+        assert image_sets([folder]) == {str(domain): [sample.path for sample in made.samples[1:]]}

@@ -127,3 +127,15 @@ def test_a_wrong_recipe_is_explained(name, override, message):
 def test_render_cannot_be_fine_tuned(tmp_path):
     result = CliRunner().invoke(main, ["finetune", "render", "--data", "x", "--out", str(tmp_path)])
     assert result.exit_code == 1 and "has no weights" in result.stderr
+
+
+def test_overwriting_spares_a_folder_that_the_earlier_result_did_not_make(source, tmp_path):
+    generate(RECIPE, source, tmp_path)
+    own = tmp_path / "night-rainy" / "notes.txt"
+    own.parent.mkdir()
+    own.write_text("mine")
+    with pytest.raises(UserError, match="no part of an earlier result"):
+        generate(
+            GenerateRecipe(generator="render", domains=["night-rainy"]), source, tmp_path, overwrite=True
+        )
+    assert own.read_text() == "mine"

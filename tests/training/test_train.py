@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -19,10 +20,13 @@ from godiff_edge.data.discover import open_dataset
 from godiff_edge.data.images import read_sample
 from godiff_edge.data.scoring import score
 from godiff_edge.errors import UserError
+from godiff_edge.models.families import build_detector
 from godiff_edge.settings import shipped
 from godiff_edge.training import loop
 from godiff_edge.training import train as stage
-from godiff_edge.training.cpu_convolution import speed_up_convolutions
+from godiff_edge.training.cpu_operators import speed_up_operators
+from godiff_edge.training.hardware import create_accelerator
+from godiff_edge.training.optimisation import build_optimizers
 from godiff_edge.training.recipe import load_recipe
 from godiff_edge.training.train import train
 
@@ -70,8 +74,9 @@ def test_a_run_finds_objects_and_records_its_training(edge_run, scenes_root):
     assert (edge_run / "batches.jpg").is_file()
 
 
-def test_a_resumed_run_ends_with_the_same_weights(data, tmp_path, crash_after_two_steps):
-    recipe = load_recipe("edge-demo", SHORT)
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_resumed_run_ends_with_the_same_weights(optimizer, data, tmp_path, crash_after_two_steps):
+    recipe = load_recipe("edge-demo", [*SHORT, f"train.optimizer={optimizer}"])
     train(recipe, data, tmp_path / "whole")
     crash_after_two_steps()
     with pytest.raises(KeyboardInterrupt):
@@ -154,7 +159,7 @@ def test_the_quick_gradient_equals_torchs(stride):
     torch.manual_seed(0)
     convolution = torch.nn.Conv2d(8, 512, 3, stride, 1, bias=False)
     features, gradients = torch.randn(2, 8, 5, 7).bfloat16().requires_grad_(), []
-    for prepare in (lambda _: None, speed_up_convolutions):
+    for prepare in (lambda _: None, speed_up_operators):
         prepare(convolution)
         with torch.autocast("cpu", torch.bfloat16):
             output = convolution(features)
@@ -205,3 +210,64 @@ def test_random_weights_are_never_frozen(data, tmp_path):
     )
     # timm starts it at zero, which would leave the block dead.
     assert load_file(tmp_path / "weights.safetensors")["backbone.body.layer1.0.bn2.weight"].any()
+
+
+def test_validation_does_not_depend_on_the_case_of_class_names(edge_run, data, scenes_root, tmp_path):
+    val = open_dataset(scenes_root / "daytime-sunny", "val")
+    recipe = load_recipe("edge-demo", [*SHORT, f"train.start_from={edge_run}", "train.learning_rate=1e-5"])
+    scores = []
+    for name in (val.classes[0], val.classes[0].upper()):
+        out = tmp_path / str(len(scores))
+        train(recipe, data, out, val=replace(val, classes=(name, *val.classes[1:])))
+        scores.append(json.loads((out / "run.json").read_text())["results"]["val_map50"])
+    assert scores[0] == scores[1] > 0
+
+
+def test_muon_moves_a_filter_as_it_would_the_same_matrix():
+    recipe = load_recipe("edge-demo", ["train.optimizer=muon"])
+    detector = build_detector(recipe.model, ("car",)).to(memory_format=torch.channels_last)
+    filters = detector.neck.mix16[0].weight
+    matrix = torch.nn.Parameter(filters.detach().flatten(1).clone())
+    optimizers = build_optimizers(detector, recipe.train)
+    held = [
+        each
+        for optimizer in optimizers.values()
+        for group in optimizer.param_groups
+        for each in group["params"]
+    ]
+    assert sorted(each.data_ptr() for each in held) == sorted(
+        each.data_ptr() for each in detector.parameters()
+    )
+
+    before, direction = matrix.detach().clone(), torch.randn_like(matrix)
+    settings = optimizers["muon"].defaults | {"lr": recipe.train.learning_rate, "weight_decay": 0.05}
+    for weight, optimizer in (
+        (filters, optimizers["muon"]),
+        (matrix, torch.optim.Muon([matrix], **settings)),
+    ):
+        (weight.flatten(1) * direction).sum().backward()
+        optimizer.step()
+    torch.testing.assert_close(filters.flatten(1) - before, matrix - before, rtol=0, atol=3e-4)
+    assert (matrix - before).std() > 5e-4
+
+
+def test_an_overflow_in_one_optimizer_spoils_no_weight_of_the_other(data):
+    recipe = load_recipe("edge-demo", [*SHORT, "train.optimizer=muon", "train.clip_norm=10"])
+    detector = build_detector(recipe.model, data.classes)
+    trainer = loop.Trainer(recipe, detector, create_accelerator(recipe.train))
+    trainer.scaler = torch.amp.GradScaler(trainer.device.type, init_scale=8)
+    detector.classify.bias.register_hook(lambda gradient: gradient * torch.nan)
+    trainer.step(stage.Batches(recipe, data, [], False)[0])
+    assert all(weight.isfinite().all() for weight in detector.parameters())
+    assert trainer.scaler.get_scale() == 4
+
+
+def test_the_quick_frozen_norm_equals_torchs():
+    torch.manual_seed(0)
+    norm, features = torch.nn.BatchNorm2d(8).eval(), torch.randn(2, 8, 5, 7).bfloat16()
+    for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        values.data.uniform_(0.2, 1)
+    expected = norm(features)
+    speed_up_operators(norm)
+    assert norm(features).grad_fn.name() != expected.grad_fn.name()
+    torch.testing.assert_close(norm(features), expected, rtol=0.02, atol=0.02)

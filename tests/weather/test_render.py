@@ -25,7 +25,7 @@ def test_the_seed_decides_and_the_source_is_left_alone(frame, weather):
 
 
 @pytest.mark.parametrize("weather", WEATHERS)
-@pytest.mark.parametrize("shape", [(1, 1), (3, 200), (201, 7), (77, 123), (720, 405)])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 200), (201, 7), (77, 123), (720, 405), (1500, 1)])
 def test_any_size_comes_back_as_it_went_in(weather, shape):
     result = rendered(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8), weather)
     assert (result.shape, result.dtype) == ((*shape, 3), np.uint8)
@@ -53,3 +53,9 @@ def test_night_is_dark_with_lamps_and_fog_is_flat(frame):
 def test_an_unknown_weather_names_the_nearest(frame):
     with pytest.raises(UserError, match="night-rainy"):
         rendered(frame, "night-rain")
+
+
+def test_a_large_frame_gets_the_weather_of_a_small_one(frame):
+    small, large = (cv2.resize(frame, size) for size in ((1280, 720), (2560, 1440)))
+    shrunk = cv2.resize(rendered(large, "daytime-foggy"), (1280, 720), interpolation=cv2.INTER_AREA)
+    assert cv2.absdiff(shrunk, rendered(small, "daytime-foggy")).mean() < 3

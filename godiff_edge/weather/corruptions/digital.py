@@ -7,6 +7,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from godiff_edge.data.images import through_jpeg
 from godiff_edge.data.records import Image
 
 
@@ -51,6 +52,4 @@ def pixelate(image: Image, level: int, rng: np.random.Generator) -> Image:
 
 
 def jpeg_compression(image: Image, level: int, rng: np.random.Generator) -> Image:
-    options = [cv2.IMWRITE_JPEG_QUALITY, (25, 18, 15, 10, 7)[level]]
-    _, encoded = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)
-    return cv2.cvtColor(cv2.imdecode(encoded, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+    return through_jpeg(image, (25, 18, 15, 10, 7)[level])

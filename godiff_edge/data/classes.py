@@ -1,14 +1,15 @@
 """Bringing the class names of the models and of the data into line, or refusing to score."""
 
+import logging
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
-import numpy as np
-
 from godiff_edge.data.finder import fold
 from godiff_edge.data.records import Dataset
 from godiff_edge.errors import UserError, suggestion
+
+logger = logging.getLogger(__name__)
 
 LEFT_OUT = ""
 # Only for suggestions. Whether two data sets mean the same by them is for the user to say.
@@ -53,8 +54,8 @@ class ClassNames:
     def check(self, model: str, own_classes: Sequence[str], relabelled: Iterable[Dataset]) -> list[str]:
         """Refuse labelled classes that the model cannot name. Returns notes on what else differs."""
         own = set(self.rename(own_classes)) - {LEFT_OUT}
-        labels = [np.zeros(0, np.int64), *(s.labels for dataset in relabelled for s in dataset.samples)]
-        labelled = [self.classes[label] for label in np.flatnonzero(np.bincount(np.concatenate(labels)))]
+        labels = {label for dataset in relabelled for label in dataset.labelled}
+        labelled = [self.classes[label] for label in sorted(labels)]
         unknown, spare = [name for name in labelled if name not in own], sorted(own - set(labelled))
         if refused := [name for name in unknown if fold(self._mapping.get(fold(name), "")) != fold(name)]:
             options = " ".join(f"--map {shlex.quote(f'{name}={_guess(name, spare)}')}" for name in refused)
@@ -72,6 +73,20 @@ class ClassNames:
             )
             notes.append(f"Class map: {changes}.")
         return notes
+
+
+def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
+    """The set as a model is checked on it: in the model's spelling, and without classes that it lacks."""
+    spelling = {fold(name): name for name in classes}
+    names = [name if name in classes else spelling.get(fold(name), name) for name in dataset.classes]
+    labelled = {names[label] for label in dataset.labelled}
+    if labelled.isdisjoint(classes):
+        raise UserError(f"{dataset.name} has no labelled object of the model's classes ({_listed(classes)}).")
+    if unknown := sorted(labelled - set(classes)):
+        logger.warning(
+            "The model has no class for %s of %s, which is left out.", _listed(unknown), dataset.name
+        )
+    return dataset.relabelled(names, tuple(name for name in dict.fromkeys(names) if name in classes))
 
 
 def _guess(name: str, spare: Sequence[str]) -> str:
