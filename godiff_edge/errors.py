@@ -34,5 +34,5 @@ def require_extra(extra: str, purpose: str) -> None:
     if missing:
         raise UserError(
             f"{purpose} needs the '{extra}' extra ({missing[0]} is not installed). "
-            f'In the godiff-edge checkout, run: pip install ".[{extra}]"'
+            f'Use a machine that has it or, in a godiff-edge checkout, run: pip install ".[{extra}]"'
         )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from godiff_edge.errors import UserError, require_extra, suggestion
 from godiff_edge.files import RUN_FILE
+from godiff_edge.outputs import workspace_of
 from godiff_edge.runtime.bundle import MANIFEST_FILE, MODEL_FILE, Manifest, check_probe, read_bundle
 from godiff_edge.runtime.onnx_backend import OnnxBackend
 from godiff_edge.runtime.predictor import Backend, Predictor
@@ -18,6 +19,7 @@ _BACKENDS: dict[str, tuple[str | None, str | None]] = {
     "torch-cuda": (None, "torch-cuda"),
     "cpu": ("onnxruntime-cpu", "torch-cpu"),
     "cuda": ("onnxruntime-cuda", "torch-cuda"),
+    "gpu": ("onnxruntime-cuda", "torch-cuda"),
     "onnxruntime": ("onnxruntime-cpu", None),
     "onnx": ("onnxruntime-cpu", None),
     "trt": ("tensorrt", None),
@@ -39,6 +41,8 @@ def load(path: str | os.PathLike[str], backend: str | None = None) -> Predictor:
         return _load_bundle(folder, backend)
     if is_run:
         return _load_run(folder, backend or "torch-cpu")
+    if workspace_of(folder).exists():
+        raise UserError(f"{folder} is not finished. Wait for the command that writes it, or repeat that.")
     raise UserError(
         f"{folder} is neither a finished bundle nor a finished run: it has no {MANIFEST_FILE} or {RUN_FILE}."
     )

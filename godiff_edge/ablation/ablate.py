@@ -43,6 +43,7 @@ def ablate(
 
     A run or bundle that is already there, from the same settings and data, is kept, even with `overwrite`.
     """
+    out = Path(out)
     trials, profile = ablation.trials(), load_settings(Profile, "target", ablation.target)
     generated = {trial.name: pseudo if trial.recipe.pseudo else () for trial in trials}
     checked_val = val and in_model_classes(val, data.classes)

@@ -6,6 +6,7 @@ from statistics import fmean
 from godiff_edge.bench.report import (
     METRIC_NAMES,
     THIN_CLASS,
+    Comparison,
     CorruptionResult,
     Difference,
     Interval,
@@ -168,7 +169,7 @@ def comparison_tables(report: Report) -> list[Table]:
             if change
         ]
         header = ["Domain", "Difference", "95% interval", "Reading"]
-        tables.append(Table(f"{pair.model} against {pair.reference}", header, rows, f"{pace(pair.speedup)}."))
+        tables.append(Table(f"{pair.model} against {pair.reference}", header, rows, f"{pace(report, pair)}."))
     return tables
 
 
@@ -178,7 +179,12 @@ def judgement(change: Difference) -> str:
     return "better" if change.interval[0] > 0 else "worse"
 
 
-def pace(speedup: float) -> str:
+def pace(report: Report, pair: Comparison) -> str:
+    if any(
+        "emulated" in each.precision for each in report.models if each.name in (pair.model, pair.reference)
+    ):
+        return "Emulated, so speed is not compared"
+    speedup = pair.speedup
     return f"{speedup:.2f}x as fast at p50" if speedup >= 1 else f"{1 / speedup:.2f}x as slow at p50"
 
 

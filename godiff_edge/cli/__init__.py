@@ -1,7 +1,9 @@
 """The command line. Each command imports its stage only when it runs, so that `--help` answers at once."""
 
 import gc
+import io
 import logging
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -48,6 +50,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Train a detector on daytime images that also works at night, in rain and in fog."""
     gc.set_threshold(100_000)  # Importing torch makes a million objects, and hardly any garbage.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it cannot encode every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("godiff_edge")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)

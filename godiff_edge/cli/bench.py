@@ -63,7 +63,7 @@ def command(
     ran = next((model for model in report.models if model.from_report is None), None)
     if ran and not report.misses:
         backend = ["--backend", ran.backend] if backends else []
-        images = data if data and data.is_dir() else "IMAGES"
+        images = data if data and data.is_dir() and len(ran.domains) == 1 else "IMAGES"
         finish(out / PAGE_FILE, "predict", ran.path, images, *backend, "--out", f"{out.resolve()}-detections")
     else:
         finish(out / PAGE_FILE)

@@ -40,7 +40,13 @@ def command(path: Path, as_json: bool, out: Path | None, overwrite: bool) -> Non
     if as_json:
         return
     if out:
-        finish(out, "train", "edge-robust", "--data", path, "--out", "runs/edge")
+        splits = {summary.name for summary in checkup.datasets if summary.split == "val"}
+        has_val = any(
+            f"{summary.name.rpartition('/')[0]}/val" in splits
+            for summary in checkup.datasets
+            if summary.split == "train"
+        )
+        finish(out, "train", "edge-robust", "--data", path, *["--val", path] * has_val, "--out", "runs/edge")
     else:
         click.echo("To see the boxes on a contact sheet, add --out DIR.")
 

@@ -49,7 +49,11 @@ def command(
 
     manifest = export(run, profile, out, data=dataset, target=Path(target).stem, overwrite=overwrite)
     _summarise(manifest)
-    finish(out, "bench", out, "--data", "ROOT", "--out", Path("reports", out.resolve().name))
+    finish(out, "bench", out, "--data", "WEATHER", "--out", Path("reports", out.resolve().name))
+    where = (
+        "" if manifest.backend == "onnxruntime-cpu" else " Copy the bundle, and run that where the GPU is."
+    )
+    click.echo(f"WEATHER is your test data, with a folder for each weather.{where}")
 
 
 def _summarise(manifest: "Manifest") -> None:

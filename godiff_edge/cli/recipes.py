@@ -1,3 +1,5 @@
+import re
+
 import click
 
 from godiff_edge.errors import UserError, suggestion
@@ -20,6 +22,7 @@ def command(name: str | None) -> None:
     for kind, paths in kinds.items():
         click.echo(f"{kind.capitalize()}s")
         for each in paths:
-            click.echo(f"  {each:{width}}  {texts[each].splitlines()[0].removeprefix('# ')}")
+            first_sentence = re.split(r"(?<=\.)\s", texts[each].replace("\n# ", " "))[0].removeprefix("# ")
+            click.echo(f"  {each:{width}}  {first_sentence}")
         click.echo()
-    click.echo("Next: godiff-edge recipes edge-godiff > mine.yaml")
+    click.echo("Next: godiff-edge recipes edge-robust > mine.yaml")

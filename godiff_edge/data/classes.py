@@ -58,7 +58,10 @@ class ClassNames:
         labelled = [self.classes[label] for label in sorted(labels)]
         unknown, spare = [name for name in labelled if name not in own], sorted(own - set(labelled))
         if refused := [name for name in unknown if fold(self._mapping.get(fold(name), "")) != fold(name)]:
-            options = " ".join(f"--map {shlex.quote(f'{name}={_guess(name, spare)}')}" for name in refused)
+            # YOLO labels without their list of names have numbers, which follow the order of that list.
+            numbered = {str(number): name for number, name in enumerate(own_classes)}
+            guesses = {name: numbered.get(name) or _guess(name, spare) for name in refused}
+            options = " ".join(f"--map {shlex.quote(f'{old}={new}')}" for old, new in guesses.items())
             raise UserError(
                 f"The data has boxes of {_listed(refused)}, which {model} does not know. "
                 f"It knows {_listed(own_classes)}.\nSay what is meant, for example: {options}\n"

@@ -16,7 +16,7 @@ from godiff_edge.data.naming import SOURCE_DOMAIN, describe, home_of, split_of
 from godiff_edge.data.protocol import domains_by_attributes
 from godiff_edge.data.records import Dataset, readable
 from godiff_edge.data.source import Source
-from godiff_edge.errors import UserError
+from godiff_edge.errors import UserError, suggestion
 from godiff_edge.memory import collector_paused
 
 logger = logging.getLogger(__name__)
@@ -58,6 +58,8 @@ def find_datasets(path: Path | str) -> list[Dataset]:
 
 def open_dataset(path: Path | str, role: str) -> Dataset:
     """The one set that `path` means for a role in `_SPLITS_OF_ROLE`. Of several weathers, the sunny day."""
+    if role not in _SPLITS_OF_ROLE:
+        raise UserError(f"A data set has no role '{role}'. {suggestion(role, _SPLITS_OF_ROLE)}")
     found = search(path)
     sunny = [entry for entry in found if entry.domain == SOURCE_DOMAIN]
     if len(found) > 1 and sunny and not any(entry.split in _SPLITS_OF_ROLE[role] for entry in sunny):

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import PIL.Image
+from anyascii import anyascii
 from PIL import ImageDraw, ImageFont
 
 from godiff_edge.data.letterbox import fitted_size, resize
@@ -55,7 +56,7 @@ def draw_boxes(
 @lru_cache(maxsize=2048)
 def _tag(caption: str, colour: tuple[int, ...], size: int) -> PIL.Image.Image:
     """Setting type is most of the cost of drawing a frame, and captions repeat."""
-    font = ImageFont.load_default(size)
+    font, caption = ImageFont.load_default(size), anyascii(caption)  # Pillow's font has no other letters.
     _, _, width, height = font.getbbox(caption)
     tag = PIL.Image.new("RGB", (int(width) + 3, int(height) + 1), colour)
     ImageDraw.Draw(tag).text((1, 0), caption, "black", font)
@@ -89,6 +90,6 @@ def contact_sheet(images: Sequence[Image], captions: Sequence[str] | None = None
             PIL.Image.fromarray(resize(image, *size)), ((width - size[0]) // 2, (height - size[1]) // 2)
         )
         if captions:
-            ImageDraw.Draw(tile).text((2, height + 2), captions[index], (230, 230, 230), font)
+            ImageDraw.Draw(tile).text((2, height + 2), anyascii(captions[index]), (230, 230, 230), font)
         sheet.paste(tile, (_GAP + index % columns * step_x, _GAP + index // columns * step_y))
     return np.array(sheet)

@@ -55,6 +55,7 @@ def export(
 
     `data` is labelled source data. Without it, the run's own frames stand in, and no AP is measured.
     """
+    run, out = Path(run), Path(out)
     with output_folder(out, _ENTRIES, overwrite=overwrite, inputs=data.folders if data else ()) as workspace:
         detector, info = load_run(run)
         kept = kept_frames(run, info)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from godiff_edge.data.images import check_image, read_image
 from godiff_edge.data.letterbox import PAD_VALUE, boxes_to_frame, letterbox
 from godiff_edge.data.records import Detections, Image
+from godiff_edge.errors import UserError
 
 # boxes [B, D, 4] in input pixels, scores [B, D] falling, labels int32 [B, D], count int32 [B],
 # and from some detectors masks [B, D, side, side]. Rows from `count` on are zero.
@@ -53,6 +54,8 @@ class Predictor:
 
     def stream(self, frames: Iterable[Image], min_score: float = 0.0) -> Iterator[Detections]:
         """Detections for each frame in turn, holding one batch at a time."""
+        if not 0 <= min_score <= 1:
+            raise UserError(f"min_score must be from 0 to 1, not {min_score}.")
         for batch in chunked(map(check_image, frames), self.batch):
             yield from self.postprocess(self.backend.run(self.preprocess(batch)), batch, min_score)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
-from godiff_edge.data.drawing import contact_sheet, draw_boxes
+from godiff_edge.data.drawing import IGNORED_COLOUR, class_colours, contact_sheet, draw_boxes
 from godiff_edge.data.images import write_image
 from godiff_edge.files import write_text
 from godiff_edge.training.batches import Batch
@@ -49,8 +49,8 @@ def draw_batches(folder: Path, batches: Sequence[Batch], classes: Sequence[str])
     pictures = []
     for batch in batches:
         for image, target in zip(batch.images.numpy(), batch.targets, strict=True):
-            image = draw_boxes(image, target.ignored.numpy(), colours=[(160, 160, 160)] * len(target.ignored))
-            pictures.append(
-                draw_boxes(image, target.boxes.numpy(), [classes[label] for label in target.labels])
-            )
+            image = draw_boxes(image, target.ignored.numpy(), colours=[IGNORED_COLOUR] * len(target.ignored))
+            labels = target.labels.tolist()
+            names = [classes[label] for label in labels]
+            pictures.append(draw_boxes(image, target.boxes.numpy(), names, class_colours(labels)))
     write_image(folder / BATCHES_PICTURE, contact_sheet(pictures[:_PICTURED_CROPS]))

@@ -14,6 +14,7 @@ import torch
 from godiff_edge.data.classes import in_model_classes
 from godiff_edge.data.images import read_sample, write_image
 from godiff_edge.data.letterbox import fitted_size, resize
+from godiff_edge.data.naming import SOURCE_DOMAIN
 from godiff_edge.data.records import Dataset
 from godiff_edge.data.scoring import score
 from godiff_edge.errors import UserError
@@ -85,6 +86,7 @@ def train(
             logger.info(
                 "Training on %d images, on %s in %s.", len(data.samples), trainer.device, trainer.precision
             )
+            _mention_validation(data, val)
             first = [batch for step in range(3) if isinstance(batch := batches[step], Batch)]
             if first:
                 draw_batches(workspace, first, data.classes)
@@ -131,6 +133,17 @@ def check_inputs(recipe: TrainRecipe, data: Dataset, val: Dataset | None, pseudo
         # Whatever would stop a validation should stop the run now, and not hours in.
         for sample in progress(val.samples, "check validation images"):
             read_sample(sample)
+
+
+def _mention_validation(data: Dataset, val: Dataset | None) -> None:
+    if val is None:
+        logger.info("Without --val, the last weights are kept, and the working threshold is not tuned.")
+    elif val.weather not in (None, data.weather or SOURCE_DOMAIN):
+        logger.warning(
+            "--val chooses the checkpoint on %s, so that is no longer an unseen weather.", val.weather
+        )
+    elif not {sample.path for sample in val.samples}.isdisjoint(sample.path for sample in data.samples):
+        logger.warning("--val shares frames with --data, so its scores will flatter the run.")
 
 
 def _validate(detector: Detector, info: RunInfo, val: Dataset, device: torch.device) -> dict[str, float]:

@@ -237,3 +237,11 @@ def test_a_report_in_a_models_folder_does_not_stand_in_for_it(run, root, descrip
     run("bench", "good", "--data", root, "--out", "out")
     [model] = read_report(Path("out")).models
     assert (model.from_report, model.mpc) == (None, pytest.approx((NIGHT + 100) / 2))
+
+
+@pytest.mark.parametrize(("precision", "compared"), [("fp16", True), ("fp16 (emulated)", False)])
+def test_an_emulated_model_gets_no_verdict_on_speed(root, tmp_path, precision, compared):
+    bench({"first": detector(), "second": detector(precision=precision)}, root, tmp_path)
+    assert all(
+        ("at p50" in (tmp_path / name).read_text()) == compared for name in ("report.md", "report.html")
+    )

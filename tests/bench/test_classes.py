@@ -50,3 +50,8 @@ def test_classes_merge_and_ignored_regions_follow(tmp_path):
     [model] = bench({"m": detector()}, tmp_path / "root", tmp_path / "out", suite=suite).models
     assert model.domains["night-rainy"].ap50 == {"car": 100, "person": 100}
     assert model.domains["dusk-rainy"].false_alarms_per_frame == 0
+
+
+def test_numbered_classes_get_the_models_names_suggested(run, tmp_path):
+    numbered = write_set(tmp_path / "night", [picture()], classes=("0", "1"))
+    assert "--map 0=car --map 1=person" in run("bench", "good", "--data", numbered, "--out", "out").stderr

@@ -3,13 +3,17 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from godiff_edge.cli import main
 from godiff_edge.cli.data import command
 from godiff_edge.data import protocol
+from godiff_edge.data.drawing import draw_boxes
 from godiff_edge.data.images import read_image
 from godiff_edge.errors import UserError
+from tests.bench.fakes import picture, write_set
 from tests.data import writers
 from tests.data.writers import FRAMES, Frame, change, put
 
@@ -107,3 +111,19 @@ def test_names_that_are_not_utf8(tmp_path):
     [summary] = json.loads(data(tmp_path / name, "--json", "--out", tmp_path / "out").stdout)["datasets"]
     assert summary["name"] == r"caf\xe9"
     assert [problem["message"] for problem in summary["problems"]] == [r"the image caf\xe9 is missing."]
+
+
+def test_the_next_command_validates_where_it_can(scenes_root, tmp_path):
+    for path, validates in ((scenes_root, True), (scenes_root / "daytime-sunny/train", False)):
+        printed = CliRunner().invoke(main, ["data", str(path), "--out", str(tmp_path), "--overwrite"]).stdout
+        assert (f"--val {path}" in printed) == validates
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    data = write_set(tmp_path / "set", [picture()], classes=("自転車", "car"))
+    assert "\\u81ea" in CliRunner(charset="cp1252").invoke(main, ["data", str(data)]).stdout
+
+
+def test_captions_in_any_script_can_be_told_apart():
+    box = np.array([[20, 30, 60, 60]], np.float32)
+    assert not np.array_equal(*(draw_boxes(picture(), box, [name]) for name in ("自転車", "歩行者")))

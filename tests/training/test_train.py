@@ -271,3 +271,18 @@ def test_the_quick_frozen_norm_equals_torchs():
     speed_up_operators(norm)
     assert norm(features).grad_fn.name() != expected.grad_fn.name()
     torch.testing.assert_close(norm(features), expected, rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("folder", "message"),
+    [
+        ("night-sunny", "no longer an unseen"),
+        ("daytime-sunny/train", "shares frames"),
+        ("daytime-sunny", None),
+    ],
+)
+def test_a_validation_set_that_spoils_a_score_is_named(folder, message, data, scenes_root, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(stage.logger, "warning", lambda text, *_: warnings.append(text))
+    stage._mention_validation(data, open_dataset(scenes_root / folder, "val"))
+    assert [message in text for text in warnings] == [True] * bool(message)
