@@ -33,3 +33,16 @@ def edge_run(scenes_root, tmp_path_factory):
     recipe = load_recipe("edge-demo", ["train.steps=120"])
     train(recipe, open_dataset(source / "train", "train"), out, val=open_dataset(source / "val", "val"))
     return out
+
+
+@pytest.fixture(scope="session")
+def tiny_teacher(tmp_path_factory):
+    """A DINOv2 of one layer with random weights, in which a patch's features follow its colour."""
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("teacher")
+    config = transformers.Dinov2Config(
+        hidden_size=64, num_hidden_layers=1, num_attention_heads=1, mlp_ratio=1
+    )
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    return folder

@@ -65,6 +65,14 @@ def test_training_on_cuda_learns_a_run_that_loads_on_the_cpu(scenes, cpu_score, 
     assert map50(load(tmp_path, "torch-cpu"), scenes) > cpu_score / 2
 
 
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_muon_and_a_teacher_learn_on_cuda(scenes, cpu_score, tiny_teacher, precision, tmp_path):
+    settings = ["train.steps=240", "train.optimizer=muon", f"teacher.model={tiny_teacher}"]
+    settings += [f"train.device={DEVICE}", f"train.precision={precision}"]
+    train(load_recipe("edge-demo", settings), scenes, tmp_path)
+    assert map50(load(tmp_path, "torch-cpu"), scenes) > cpu_score / 2
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_detects_and_takes_a_half_precision_step_on_cuda(family):
     detector = tiny_detector(family)

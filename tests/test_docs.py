@@ -61,7 +61,7 @@ def test_the_python_examples_run(after_the_demo, monkeypatch):
     assert Path("runs/short/run.json").is_file()
 
 
-def test_the_readmes_three_commands_run(after_the_demo, monkeypatch):
+def test_the_readmes_three_commands_run(after_the_demo, tiny_teacher, monkeypatch):
     monkeypatch.chdir(after_the_demo)
     text = "".join(blocks(ROOT / "README.md", "sh")).replace("WEATHER", "demo/scenes")
     commands = [shlex.split(line)[1:] for line in text.splitlines() if line.startswith("godiff-edge ")]
@@ -69,6 +69,8 @@ def test_the_readmes_three_commands_run(after_the_demo, monkeypatch):
     quick = [
         "train.steps=40",
         "model.pretrained=false",
+        f"teacher.model={tiny_teacher}",
+        "teacher.frames=20",
         "model.input_size=[320, 192]",
         "crops.size=[128, 96]",
     ]
@@ -82,5 +84,5 @@ def test_the_readmes_three_commands_run(after_the_demo, monkeypatch):
 
 def test_the_manual_names_every_training_key():
     text = "".join((ROOT / "docs" / page).read_text() for page in ("recipes.md", "detectors.md"))
-    for section in (recipe.Schedule, recipe.Crops, recipe.Pseudo, recipe.Csn, recipe.OAMix):
+    for section in (recipe.Schedule, recipe.Crops, recipe.Pseudo, recipe.Csn, recipe.OAMix, recipe.Teacher):
         assert not [key for key in section.model_fields if f"`{key}`" not in text]

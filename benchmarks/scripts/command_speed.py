@@ -85,9 +85,9 @@ def command_cases(bundle: Path, folder: Path) -> Iterator[Case]:
     kept = ["--map=car=car", "--map=truck=truck", "--map=person=person"]
     for number, (name, data) in enumerate(make_sets(folder).items()):
         out, on = partial(folder.joinpath, f"out{number}"), ("--data", data)
-        steps = f"--set=train.steps={STEPS}"
+        steps = f"--set=train.steps={STEPS}", "--set=train.batch=4"
         yield f"`data`, {name}", partial(command, "data", data)
-        yield f"`train`, {name}", partial(command, "train", "edge-godiff", *on, steps, "--out", out("run"))
+        yield f"`train`, {name}", partial(command, "train", "edge-godiff", *on, *steps, "--out", out("run"))
         if "class" in name:
             for batch in (1, 8):
                 target = ("--target=cpu-int8", f"--set=batch={batch}", "--out", out(f"batch{batch}"))

@@ -16,6 +16,7 @@ from godiff_edge.training.colour import distort, jitter
 from godiff_edge.training.crops import Crop, Placement, cut, place
 from godiff_edge.training.frames import FrameCache
 from godiff_edge.training.generated import generated_versions
+from godiff_edge.training.imitation import Lessons, Tile
 from godiff_edge.training.mosaic import Corner, Layout, Size, assemble
 from godiff_edge.training.oamix import oamix
 from godiff_edge.training.recipe import TrainRecipe
@@ -35,6 +36,7 @@ class Batch:
     valid: Tensor | None  # bool [B, H, W], where any image has padding.
     paths: list[Path]
     skipped: list[str]  # Why images were passed over; each message names its file.
+    lessons: Tensor | None = None  # With a teacher: float32 [B, H / 16, W / 16, C].
 
 
 @dataclass
@@ -45,6 +47,7 @@ class _Drawing:
     frames: FrameCache
     paths: list[Path] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    tiles: list[list[Tile]] = field(default_factory=list)  # Per canvas.
 
     def read(self, sample: Sample) -> Image:
         image = self.frames.read(sample)
@@ -54,12 +57,18 @@ class _Drawing:
 
 class Batches(torch.utils.data.Dataset["Batch | UserError"]):
     def __init__(
-        self, recipe: TrainRecipe, data: Dataset, pseudo: Sequence[Dataset], with_masks: bool, rank: int = 0
+        self,
+        recipe: TrainRecipe,
+        data: Dataset,
+        pseudo: Sequence[Dataset],
+        with_masks: bool,
+        rank: int = 0,
+        lessons: Lessons | None = None,
     ) -> None:
         self.recipe, self.data, self.with_masks, self.rank = recipe, data, with_masks, rank
         self.canvas = recipe.crops.size or recipe.model.input_size
         self.generated = generated_versions(data, pseudo)
-        self.frames = FrameCache()
+        self.frames, self.lessons = FrameCache(), lessons
         counts = [len(sample.labels) for sample in data.samples]
         self.first_object = np.cumsum([0, *counts])  # Per sample, its first row among all objects.
         labels = np.concatenate([sample.labels for sample in data.samples])
@@ -78,7 +87,11 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         except UserError as error:
             return error
         crops = [view for half in zip(*groups, strict=True) for view in half]
-        return self._mixed(_collate(crops, self.canvas, drawing), crops, drawing.rng)
+        batch = _collate(crops, self.canvas, drawing)
+        if self.lessons:  # A partner is to show what its source does.
+            lessons = [self.lessons.on_canvas(self.canvas, tiles) for tiles in drawing.tiles]
+            batch = replace(batch, lessons=torch.from_numpy(np.stack(lessons * (1 + self.recipe.paired))))
+        return self._mixed(batch, crops, drawing.rng)
 
     def _mixed(self, batch: Batch, crops: Sequence[Crop], rng: np.random.Generator) -> Batch:
         if self.recipe.oamix is None:
@@ -98,6 +111,7 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
         domains = self._domains(drawing.rng)
         layout = Layout(self.canvas, self.recipe.crops.tile_margin if tiled else max(self.canvas))
         tiles: list[tuple[Corner, list[Crop]]] = []
+        drawing.tiles.append([])
         failures = 0
         while layout.spaces:
             try:
@@ -112,7 +126,9 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
                         f"{failures} training images could not be read. The last: {error}"
                     ) from None
             else:
-                tiles.append((layout.take(size), views))
+                corner = layout.take(size)
+                tiles.append((corner, views))
+                drawing.tiles[-1].append((corner, sample, placement))
             # CSN needs a canvas of one style. Otherwise, mixed tiles keep the batch norms' statistics steady.
             if self.recipe.csn is None:
                 domains = self._domains(drawing.rng)

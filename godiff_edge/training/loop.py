@@ -23,6 +23,7 @@ from godiff_edge.training.batches import Batch, Batches
 from godiff_edge.training.cpu_operators import speed_up_operators
 from godiff_edge.training.csn import cross_style
 from godiff_edge.training.hardware import allow_many_open_files, choose_precision, count_workers
+from godiff_edge.training.imitation import Pupil
 from godiff_edge.training.journal import Journal
 from godiff_edge.training.optimisation import build_optimizers, freeze, rate_factor, update_average
 from godiff_edge.training.recipe import TrainRecipe
@@ -58,9 +59,12 @@ class Trainer:
             freeze(detector, recipe.train)
         if self.device.type == "cpu":
             speed_up_operators(detector)
-        self.optimizers = build_optimizers(detector, recipe.train)
+        self.learner: torch.nn.Module = detector
+        if recipe.teacher:
+            self.learner = Pupil(detector, recipe.teacher.weight).to(self.device)
+        self.optimizers = build_optimizers(self.learner, detector.backbone_module(), recipe.train)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
-        self.model = accelerator.prepare_model(detector)  # With several processes, it averages gradients.
+        self.model = accelerator.prepare_model(self.learner)  # With several processes, it averages gradients.
         self.record = Record()
         self.best_weights: dict[str, Tensor] = {}
 
@@ -132,7 +136,7 @@ class Trainer:
         if limit := self.recipe.train.clip_norm:
             for optimizer in self.optimizers.values():
                 self.scaler.unscale_(optimizer)
-            norm = torch.nn.utils.clip_grad_norm_(self.detector.parameters(), limit)
+            norm = torch.nn.utils.clip_grad_norm_(self.learner.parameters(), limit)
             # The scaler judges each optimizer alone, but clipping has spread one's NaN to all.
             overflowed = self.scaler.is_enabled() and not norm.isfinite()
         for optimizer in self.optimizers.values():
@@ -145,10 +149,11 @@ class Trainer:
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         images = batch.images.to(self.device)
         targets = [target.to(self.device) for target in batch.targets]
+        inputs = [images, targets] + ([] if batch.lessons is None else [batch.lessons.to(self.device)])
         csn = self.recipe.csn
         with torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32):
             if csn is None:
-                return self.model(images, targets)
+                return self.model(*inputs)
             with cross_style(
                 self.detector.style_layers(),
                 probability=csn.probability,
@@ -156,7 +161,7 @@ class Trainer:
                 covariance=csn.covariance if csn.covariance_weight else None,
                 valid=None if batch.valid is None else batch.valid.to(self.device),
             ) as matching:
-                losses = self.model(images, targets)
+                losses = self.model(*inputs)
         if matching.losses:
             losses["covariance"] = csn.covariance_weight * matching.loss
         return losses
@@ -176,7 +181,7 @@ class Trainer:
         return {f"val_{name}": value for name, value in results.items()}
 
     def _stateful(self) -> dict[str, torch.nn.Module | torch.optim.Optimizer | torch.amp.GradScaler]:
-        return {"detector": self.detector, "average": self.average, "scaler": self.scaler, **self.optimizers}
+        return {"detector": self.learner, "average": self.average, "scaler": self.scaler, **self.optimizers}
 
     def _save(self, path: Path) -> None:
         state = {name: part.state_dict() for name, part in self._stateful().items()}

@@ -31,16 +31,18 @@ def freeze(detector: Detector, schedule: Schedule) -> None:
                 module.eval()
 
 
-def build_optimizers(detector: Detector, schedule: Schedule) -> dict[str, torch.optim.Optimizer]:
+def build_optimizers(
+    model: nn.Module, backbone: nn.Module, schedule: Schedule
+) -> dict[str, torch.optim.Optimizer]:
     """By the names under which they are saved. Build them once the weights are channels last."""
-    backbone = set(detector.backbone_module().parameters())
-    hidden = _hidden_filters(detector) if schedule.optimizer == "muon" else set()
-    learning = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+    pretrained = set(backbone.parameters())
+    hidden = _hidden_filters(model) if schedule.optimizer == "muon" else set()
+    learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
     def groups(parameters: Iterable[nn.Parameter], form: Callable[[Tensor], Tensor]) -> list[dict[str, Any]]:
         members: dict[tuple[float, float], list[Tensor]] = {}
         for parameter in parameters:
-            rate = schedule.learning_rate * (schedule.backbone_rate if parameter in backbone else 1)
+            rate = schedule.learning_rate * (schedule.backbone_rate if parameter in pretrained else 1)
             decay = schedule.weight_decay if parameter.ndim > 1 else 0  # Biases and norms don't decay.
             members.setdefault((rate, decay), []).append(form(parameter))
         return [
@@ -63,11 +65,11 @@ def build_optimizers(detector: Detector, schedule: Schedule) -> dict[str, torch.
     return optimizers
 
 
-def _hidden_filters(detector: Detector) -> set[Tensor]:
+def _hidden_filters(model: nn.Module) -> set[Tensor]:
     """Muon suits filters between feature maps. Those that read pixels or give predictions stay with AdamW."""
     return {
         module.weight
-        for module in detector.modules()
+        for module in model.modules()
         if isinstance(module, nn.Conv2d) and module.bias is None and module.weight.shape[1] > 3
     }
 

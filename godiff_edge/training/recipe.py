@@ -70,6 +70,12 @@ class OAMix(Settings):
     more_colour: bool = True  # Inversion, saturation, contrast, brightness, sharpness. Off on Cityscapes.
 
 
+class Teacher(Settings):
+    model: str = "facebook/dinov2-small"  # A hub name or a folder.
+    weight: PositiveFloat = 1.5
+    frames: PositiveInt = 4000  # The most that it looks at.
+
+
 class TrainRecipe(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     model: ModelSpec
@@ -78,6 +84,7 @@ class TrainRecipe(Settings):
     pseudo: Pseudo | None = None
     csn: Csn | None = None
     oamix: OAMix | None = None
+    teacher: Teacher | None = Field(None, exclude_if=lambda teacher: not teacher)  # As for crops.stretch.
 
     @property
     def paired(self) -> bool:
@@ -91,6 +98,8 @@ class TrainRecipe(Settings):
     def _check_views(self) -> "TrainRecipe":
         if self.has_oa_loss and self.oamix is None:
             raise ValueError("model.oa_loss compares each image with its OA-Mix view. Add `oamix: {}`.")
+        if self.teacher and self.model.family != "edge":
+            raise ValueError("Only the edge detector learns from a teacher. Set teacher=null.")
         return self
 
     @model_validator(mode="after")

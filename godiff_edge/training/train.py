@@ -27,15 +27,18 @@ from godiff_edge.outputs import output_folder, workspace_of
 from godiff_edge.progress import progress
 from godiff_edge.training.batches import Batch, Batches
 from godiff_edge.training.hardware import create_accelerator
+from godiff_edge.training.imitation import Lessons
 from godiff_edge.training.journal import BATCHES_PICTURE, CURVES_FOLDER, METRICS_FILE, draw_batches
 from godiff_edge.training.loop import STATE_FILE, Trainer
 from godiff_edge.training.recipe import RENDER, Pseudo, TrainRecipe
+from godiff_edge.training.teacher import taught_frames, write_features
 from godiff_edge.training.warm_start import start_from
 
 logger = logging.getLogger(__name__)
 
 RUN_ENTRIES = (WEIGHTS_FILE, FRAMES_FOLDER, METRICS_FILE, CURVES_FOLDER, BATCHES_PICTURE, RUN_FILE)
 _KEPT_FRAMES = 8
+_LESSONS_FILE = "teacher.npy"  # In the workspace only.
 
 
 def train(
@@ -80,16 +83,22 @@ def train(
         detector = start_from(recipe, data.classes) or build_detector(recipe.model, data.classes)
         if detector.predicts_masks and not any(any(sample.masks or ()) for sample in data.samples):
             raise UserError(f"This detector predicts masks, and {data.name} has none to learn from.")
-        batches = Batches(recipe, data, pseudo, detector.predicts_masks, accelerator.process_index)
+        lessons = recipe.teacher and Lessons(workspace / _LESSONS_FILE, taught_frames(data, recipe.teacher))
+        batches = Batches(recipe, data, pseudo, detector.predicts_masks, accelerator.process_index, lessons)
         trainer = Trainer(recipe, detector, accelerator)
         if accelerator.is_main_process:
             logger.info(
                 "Training on %d images, on %s in %s.", len(data.samples), trainer.device, trainer.precision
             )
             _mention_validation(data, val)
+            if recipe.teacher and not (workspace / _LESSONS_FILE).exists():
+                write_features(
+                    workspace / _LESSONS_FILE, recipe.teacher, data, trainer.device, trainer.precision
+                )
             first = [batch for step in range(3) if isinstance(batch := batches[step], Batch)]
             if first:
                 draw_batches(workspace, first, data.classes)
+        accelerator.wait_for_everyone()
         validate = (
             partial(_validate, info=info, val=checked_val, device=trainer.device) if checked_val else None
         )

@@ -7,13 +7,16 @@ model:
   block_widths: [64, 128, 192, 64]  # Street objects are small, so the last stage does little.
   input_size: [640, 384]
 train:
-  steps: 4600
-  batch: 4
-  learning_rate: 0.008
+  steps: 4400
+  batch: 8
+  optimizer: muon
+  learning_rate: 0.011
   backbone_rate: 0.5
   frozen_stages: 1
 crops:
   size: [320, 256]
-  zoom: [0.85, 1.4]
-  balance: 0.9
-  mosaic: 0.5
+  zoom: [0.75, 1.6]
+  stretch: 0.2
+  balance: 0.75
+  mosaic: 0.75
+  tile_margin: 36

@@ -1,4 +1,4 @@
-# edge-robust on a network pruned to half the latency.
+# edge-robust's weather and distortions, without its teacher, on a network pruned to half the latency.
 #   godiff-edge train edge-nano-robust --data DAY/train --val DAY/val --out runs/edge-nano-robust
 seed: 0
 model:

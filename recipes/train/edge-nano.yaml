@@ -1,4 +1,4 @@
-# edge-baseline on a network pruned to half the latency.
+# The edge detector pruned to half the latency, on source images alone.
 #   godiff-edge train edge-nano --data DAY/train --val DAY/val --out runs/edge-nano
 seed: 0
 model:

@@ -74,9 +74,14 @@ def test_a_run_finds_objects_and_records_its_training(edge_run, scenes_root):
     assert (edge_run / "batches.jpg").is_file()
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-def test_a_resumed_run_ends_with_the_same_weights(optimizer, data, tmp_path, crash_after_two_steps):
-    recipe = load_recipe("edge-demo", [*SHORT, f"train.optimizer={optimizer}"])
+@pytest.fixture
+def taught(tiny_teacher):
+    return ["train.optimizer=muon", f"teacher.model={tiny_teacher}", "teacher.frames=8"]
+
+
+@pytest.mark.parametrize("robust", [False, True])
+def test_a_resumed_run_ends_with_the_same_weights(robust, taught, data, tmp_path, crash_after_two_steps):
+    recipe = load_recipe("edge-demo", SHORT + taught * robust)
     train(recipe, data, tmp_path / "whole")
     crash_after_two_steps()
     with pytest.raises(KeyboardInterrupt):
@@ -105,9 +110,13 @@ def test_the_best_checkpoint_survives_a_resume(data, tmp_path, monkeypatch, cras
     assert not torch.equal(*seen)
 
 
-def test_loader_processes_change_nothing(data, tmp_path):
+def test_loader_processes_change_nothing(data, taught, tmp_path):
     for workers in (0, 1):
-        train(load_recipe("edge-demo", [*SHORT, f"train.workers={workers}"]), data, tmp_path / str(workers))
+        train(
+            load_recipe("edge-demo", [*SHORT, *taught, f"train.workers={workers}"]),
+            data,
+            tmp_path / str(workers),
+        )
     assert weights(tmp_path / "0") == weights(tmp_path / "1")
 
 
@@ -168,10 +177,10 @@ def test_the_quick_gradient_equals_torchs(stride):
     torch.testing.assert_close(*gradients, rtol=0.02, atol=0.1)
 
 
-def test_two_processes_learn_one_model_from_both_shares(scenes_root, data, tmp_path):
+def test_two_processes_learn_one_model_from_both_shares(scenes_root, data, taught, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    settings = [*SHORT, "train.device=cpu"]
+    settings = [*SHORT, *taught, "train.device=cpu"]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     command += [f"--master-port={port}", "-m", "godiff_edge", "train", "edge-demo", "--out", tmp_path / "two"]
     command += ["--data", scenes_root / "daytime-sunny" / "train", *(f"--set={each}" for each in settings)]
@@ -228,7 +237,7 @@ def test_muon_moves_a_filter_as_it_would_the_same_matrix():
     detector = build_detector(recipe.model, ("car",)).to(memory_format=torch.channels_last)
     filters = detector.neck.mix16[0].weight
     matrix = torch.nn.Parameter(filters.detach().flatten(1).clone())
-    optimizers = build_optimizers(detector, recipe.train)
+    optimizers = build_optimizers(detector, detector.backbone, recipe.train)
     held = [
         each
         for optimizer in optimizers.values()
