@@ -49,4 +49,4 @@ def _has_labels_of(domain: Dataset, sources: dict[str, Sample]) -> bool:
         for made in domain.samples
         if made.source and len(made.boxes)
     ]
-    return 2 * shared.count(True) >= len(shared)
+    return bool(2 * np.count_nonzero(shared) >= len(shared))

@@ -49,27 +49,25 @@ def write_features(
         raise UserError(f"No image of {data.name} could be read.")
     mean, components = _principal_components(first)
     row_of = {sample: row for row, sample in enumerate(samples)}
+    stored = np.zeros((len(samples), *first[0][2].shape[:2], CHANNELS), np.float16)
+    for sample, _, features in chain(first, seen):
+        stored[row_of[sample]] = ((features.float() - mean) @ components).numpy()
     with atomic(path) as scratch:
-        shape = (len(samples), *first[0][2].shape[:2], CHANNELS)
-        stored = np.lib.format.open_memmap(scratch, "w+", np.float16, shape)
-        for sample, _, features in chain(first, seen):
-            stored[row_of[sample]] = ((features.float() - mean) @ components).numpy()
-        stored.flush()
-        del stored  # Windows renames no file that is mapped.
+        np.save(scratch, stored)
 
 
 def _load(name: str) -> Any:
     from transformers import AutoModel
 
     try:
-        model = AutoModel.from_pretrained(name).eval()
+        model = AutoModel.from_pretrained(name, trust_remote_code=False).eval()
     except Exception as error:  # The hub client, its HTTP library and safetensors each raise their own kinds.
         raise UserError(
             f"The teacher '{name}' could not be loaded: {str(error).strip().partition(chr(10))[0]}\n"
             "It comes from huggingface.co, or from the cache that HF_HOME points at. "
             "Name a folder with --set teacher.model=FOLDER, or do without it with --set teacher=null."
         ) from None
-    if not model.config.model_type.startswith("dino") or model.config.hidden_size < CHANNELS:
+    if not model.config.model_type.startswith("dinov2") or model.config.hidden_size < CHANNELS:
         raise UserError(f"teacher.model must be a DINOv2 of {CHANNELS} channels or more, unlike '{name}'.")
     return model
 

@@ -83,7 +83,9 @@ def train(
         detector = start_from(recipe, data.classes) or build_detector(recipe.model, data.classes)
         if detector.predicts_masks and not any(any(sample.masks or ()) for sample in data.samples):
             raise UserError(f"This detector predicts masks, and {data.name} has none to learn from.")
-        lessons = recipe.teacher and Lessons(workspace / _LESSONS_FILE, taught_frames(data, recipe.teacher))
+        lessons = None
+        if recipe.teacher:
+            lessons = Lessons(workspace / _LESSONS_FILE, taught_frames(data, recipe.teacher))
         batches = Batches(recipe, data, pseudo, detector.predicts_masks, accelerator.process_index, lessons)
         trainer = Trainer(recipe, detector, accelerator)
         if accelerator.is_main_process:
