@@ -7,7 +7,7 @@ from importlib.util import find_spec
 _MODULES_OF_EXTRA = {
     "cpu": ["onnxruntime"],
     "gpu": ["onnxruntime"],
-    "train": ["torch", "torchvision", "timm", "accelerate", "onnx", "transformers"],
+    "train": ["torch", "torchvision", "timm", "accelerate", "onnx", "transformers", "faster_coco_eval"],
     "generate": ["torch", "diffusers", "open_clip"],
 }
 

@@ -36,7 +36,7 @@ from importlib.metadata import requires
 for line in requires('godiff-edge'):
     if 'extra' not in line or line.endswith('\"cpu\"'):
         print(line.partition(';')[0].replace('>=', '==') + '.*')" >oldest.txt
-"$board/pip" install --quiet --requirement oldest.txt hypothesis onnx pycocotools pytest
+"$board/pip" install --quiet --requirement oldest.txt faster-coco-eval hypothesis onnx pycocotools pytest
 use_the_bundle
 
 # Without the package's sources beside them, the tests import the wheel. Those that need torch skip.

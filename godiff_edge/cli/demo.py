@@ -44,4 +44,4 @@ def command(context: click.Context, out: Path, overwrite: bool) -> None:
         with stage.command.make_context(stage.command.name, words, context) as stage_context:
             stage.command.invoke(stage_context)
     click.echo("\nThat was the whole pipeline. Now on your own daytime images:")
-    finish(out, "train", "edge-godiff", "--data", "DAY/train", "--val", "DAY/val", "--out", "runs/edge")
+    finish(out, "train", "edge-robust", "--data", "DAY/train", "--val", "DAY/val", "--out", "runs/edge")

@@ -1,7 +1,6 @@
 """Learning from the teacher: in any weather, the neck is to show what the teacher saw in the clean frame."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -27,19 +26,13 @@ class Lessons:
     def __init__(self, path: Path, samples: Sequence[Sample]) -> None:
         self.path, self.row_of = path, {sample.path: row for row, sample in enumerate(samples)}
 
-    @cached_property
-    def stored(self) -> NDArray[np.float16]:
-        return np.load(self.path, mmap_mode="r")
-
-    def __getstate__(self) -> dict[str, object]:
-        return {"path": self.path, "row_of": self.row_of}  # A loader process maps the file itself.
-
     def on_canvas(self, canvas: Size, tiles: Sequence[Tile]) -> NDArray[np.float32]:
         """[rows, columns, CHANNELS]. Zeros, which teach nothing, where there is no taught frame."""
+        stored = np.load(self.path, mmap_mode="r")  # Left open, it could not be deleted on NFS or Windows.
         lesson = np.zeros((canvas[1] // _STRIDE, canvas[0] // _STRIDE, CHANNELS), np.float32)
         for corner, sample, placement in tiles:
             if sample.path in self.row_of:
-                features = self.stored[self.row_of[sample.path]]
+                features = stored[self.row_of[sample.path]]
                 columns, across = _weights(0, corner, placement, lesson.shape[1], features.shape[1])
                 rows, down = _weights(1, corner, placement, lesson.shape[0], features.shape[0])
                 used = np.ix_(down.any(0), across.any(0))

@@ -62,7 +62,9 @@ class Trainer:
         self.learner: torch.nn.Module = detector
         if recipe.teacher:
             self.learner = Pupil(detector, recipe.teacher.weight).to(self.device)
-        self.optimizers = build_optimizers(self.learner, detector.backbone_module(), recipe.train)
+        self.optimizers = build_optimizers(
+            self.learner, detector.backbone_module(), recipe.train, self.precision
+        )
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         self.model = accelerator.prepare_model(self.learner)  # With several processes, it averages gradients.
         self.record = Record()
@@ -144,7 +146,6 @@ class Trainer:
                 self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()
-        self.detector.zero_grad()  # Muon holds only views of its weights.
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         images = batch.images.to(self.device)

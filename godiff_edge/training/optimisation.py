@@ -1,6 +1,5 @@
 """What learns, how fast, and the running average that becomes the run's weights."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor, nn
 
 from godiff_edge.errors import UserError
 from godiff_edge.models.detector import Detector
+from godiff_edge.training.muon import Muon
 from godiff_edge.training.recipe import Schedule
 
 
@@ -32,37 +32,30 @@ def freeze(detector: Detector, schedule: Schedule) -> None:
 
 
 def build_optimizers(
-    model: nn.Module, backbone: nn.Module, schedule: Schedule
+    model: nn.Module, backbone: nn.Module, schedule: Schedule, precision: torch.dtype
 ) -> dict[str, torch.optim.Optimizer]:
-    """By the names under which they are saved. Build them once the weights are channels last."""
+    """By the names under which they are saved."""
     pretrained = set(backbone.parameters())
     hidden = _hidden_filters(model) if schedule.optimizer == "muon" else set()
-    learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
-    def groups(parameters: Iterable[nn.Parameter], form: Callable[[Tensor], Tensor]) -> list[dict[str, Any]]:
+    def groups(for_muon: bool) -> list[dict[str, Any]]:
         members: dict[tuple[float, float], list[Tensor]] = {}
-        for parameter in parameters:
-            rate = schedule.learning_rate * (schedule.backbone_rate if parameter in pretrained else 1)
-            decay = schedule.weight_decay if parameter.ndim > 1 else 0  # Biases and norms don't decay.
-            members.setdefault((rate, decay), []).append(form(parameter))
+        for parameter in model.parameters():
+            if parameter.requires_grad and (parameter in hidden) == for_muon:
+                rate = schedule.learning_rate * (schedule.backbone_rate if parameter in pretrained else 1)
+                decay = schedule.weight_decay if parameter.ndim > 1 else 0  # Biases and norms don't decay.
+                members.setdefault((rate, decay), []).append(parameter)
         return [
             {"params": each, "lr": rate, "peak_lr": rate, "weight_decay": decay}
             for (rate, decay), each in members.items()
         ]
 
-    plain = groups((each for each in learning if each not in hidden), lambda parameter: parameter)
     if schedule.optimizer == "sgd":
         # Not fused: if FP16's first step overflows, the fused form leaves its momentum uninitialised.
-        return {"optimizer": torch.optim.SGD(plain, momentum=0.9)}
-    optimizers: dict[str, torch.optim.Optimizer] = {
-        "optimizer": torch.optim.AdamW(plain, betas=(0.9, 0.99), fused=True)
-    }
-    if matrices := groups((each for each in learning if each in hidden), _as_matrix):
-        # Three iterations learn as well here as the usual five, which take a tenth of a CPU's step.
-        optimizers["muon"] = torch.optim.Muon(
-            matrices, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw"
-        )
-    return optimizers
+        return {"optimizer": torch.optim.SGD(groups(for_muon=False), momentum=0.9)}
+    adamw = torch.optim.AdamW(groups(for_muon=False), betas=(0.9, 0.99), fused=True)
+    filters = groups(for_muon=True)
+    return {"optimizer": adamw, "muon": Muon(filters, precision)} if filters else {"optimizer": adamw}
 
 
 def _hidden_filters(model: nn.Module) -> set[Tensor]:
@@ -72,17 +65,6 @@ def _hidden_filters(model: nn.Module) -> set[Tensor]:
         for module in model.modules()
         if isinstance(module, nn.Conv2d) and module.bias is None and module.weight.shape[1] > 3
     }
-
-
-def _as_matrix(filters: Tensor) -> Tensor:
-    """torch's Muon takes matrices only. This one shares the filters' memory, and their gradient's."""
-
-    def flat(values: Any) -> Tensor:
-        return values.permute(0, 2, 3, 1).view(len(values), -1)
-
-    matrix = flat(filters.detach())
-    filters.register_post_accumulate_grad_hook(lambda each: setattr(matrix, "grad", flat(each.grad)))
-    return matrix
 
 
 def rate_factor(schedule: Schedule, step: int) -> float:

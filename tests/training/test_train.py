@@ -26,7 +26,7 @@ from godiff_edge.training import loop
 from godiff_edge.training import train as stage
 from godiff_edge.training.cpu_operators import speed_up_operators
 from godiff_edge.training.hardware import create_accelerator
-from godiff_edge.training.optimisation import build_optimizers
+from godiff_edge.training.muon import Muon
 from godiff_edge.training.recipe import load_recipe
 from godiff_edge.training.train import train
 
@@ -232,32 +232,21 @@ def test_validation_does_not_depend_on_the_case_of_class_names(edge_run, data, s
     assert scores[0] == scores[1] > 0
 
 
-def test_muon_moves_a_filter_as_it_would_the_same_matrix():
-    recipe = load_recipe("edge-demo", ["train.optimizer=muon"])
-    detector = build_detector(recipe.model, ("car",)).to(memory_format=torch.channels_last)
-    filters = detector.neck.mix16[0].weight
-    matrix = torch.nn.Parameter(filters.detach().flatten(1).clone())
-    optimizers = build_optimizers(detector, detector.backbone, recipe.train)
-    held = [
-        each
-        for optimizer in optimizers.values()
-        for group in optimizer.param_groups
-        for each in group["params"]
-    ]
-    assert sorted(each.data_ptr() for each in held) == sorted(
-        each.data_ptr() for each in detector.parameters()
-    )
-
-    before, direction = matrix.detach().clone(), torch.randn_like(matrix)
-    settings = optimizers["muon"].defaults | {"lr": recipe.train.learning_rate, "weight_decay": 0.05}
-    for weight, optimizer in (
-        (filters, optimizers["muon"]),
-        (matrix, torch.optim.Muon([matrix], **settings)),
-    ):
-        (weight.flatten(1) * direction).sum().backward()
-        optimizer.step()
-    torch.testing.assert_close(filters.flatten(1) - before, matrix - before, rtol=0, atol=3e-4)
-    assert (matrix - before).std() > 5e-4
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (32, 8, 1, 1)])
+@pytest.mark.parametrize(("precision", "slack"), [(torch.bfloat16, 1e-7), (torch.float32, 1e-3)])
+def test_muon_moves_filters_as_torchs_does_their_matrix(shape, precision, slack):
+    torch.manual_seed(0)
+    filters = torch.nn.Parameter(torch.randn(shape).contiguous(memory_format=torch.channels_last) / 100)
+    matrix = torch.nn.Parameter(filters.detach().permute(0, 2, 3, 1).flatten(1).clone())
+    rates = {"lr": 0.01, "weight_decay": 0.5}
+    ours = Muon([{"params": [filters], **rates}], precision)
+    theirs = torch.optim.Muon([matrix], **rates, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        filters.grad = torch.randn_like(filters)
+        matrix.grad = filters.grad.permute(0, 2, 3, 1).flatten(1).clone()
+        ours.step()
+        theirs.step()
+    torch.testing.assert_close(filters.permute(0, 2, 3, 1).flatten(1), matrix, rtol=0, atol=slack)
 
 
 def test_an_overflow_in_one_optimizer_spoils_no_weight_of_the_other(data):
