@@ -202,7 +202,7 @@ def test_data_is_asked_for_where_the_run_has_too_few_frames(tiny_run, export_to,
     with pytest.raises(UserError, match=r"too few to calibrate INT8 on\. Pass --data"):
         export_to(tiny_run("edge", steps=1, frames=0), "cpu-int8")
     foreign = replace(val_scenes, classes=tuple(f"not {name}" for name in val_scenes.classes))
-    with pytest.raises(UserError, match="no labelled object of the run's classes"):
+    with pytest.raises(UserError, match="no labelled object of the model's classes"):
         export_to(tiny_run("edge"), "cpu-fp32", data=foreign)
 
 
