@@ -103,8 +103,8 @@ def _acted_on(scores: Scores, threshold: float) -> tuple[Flags, Flags]:
     return kept & (scores.matched >= 0), kept & scores.false_alarms
 
 
-def _percent(part: float, whole: float) -> float | None:
-    return 100 * part / whole if whole else None
+def _percent(part: np.integer | int, whole: np.integer | int) -> float | None:
+    return 100 * int(part) / int(whole) if whole else None
 
 
 def _rounded(box: Any) -> Any:

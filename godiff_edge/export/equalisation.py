@@ -37,9 +37,10 @@ def equalise(graph: Graph, batches: Batches) -> Graph:
     lows, highs, _ = observe(graph, batches, (name for stream in streams for name in stream.tensors))
     constants = dict(graph.constants)
     for stream in streams:
-        peaks = np.max([np.maximum(highs[name], -lows[name]).max(0) for name in stream.tensors], 0)
-        pull = np.max([_pull(constants[reader.input[1]], len(peaks)) for reader in stream.readers], 0)
-        factors = _floored(peaks) ** _MAPS_SHARE / _floored(pull) ** (1 - _MAPS_SHARE)
+        peaks: Floats = np.max([np.maximum(highs[name], -lows[name]).max(0) for name in stream.tensors], 0)
+        pulls = [_pull(constants[reader.input[1]], len(peaks)) for reader in stream.readers]
+        pull: Floats = np.max(pulls, 0)
+        factors = (_floored(peaks) ** _MAPS_SHARE / _floored(pull) ** (1 - _MAPS_SHARE)).astype(np.float32)
         factors /= np.median(factors)
         for writer in stream.writers:
             for name in writer.input[1:]:
@@ -59,7 +60,7 @@ def _pull(weight: Floats, channels: int) -> Floats:
 
 def _floored(values: Floats) -> Floats:
     """A channel that was silent on these frames must not be blown up for the ones on which it isn't."""
-    return np.maximum(values, max(np.median(values) / 2, values.max() / 1000, 1e-6))
+    return np.maximum(values, max(float(np.median(values)) / 2, float(values.max()) / 1000, 1e-6))
 
 
 def _streams(graph: Graph) -> list[_Stream]:

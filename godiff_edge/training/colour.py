@@ -29,7 +29,7 @@ def distort(image: Image, rng: np.random.Generator) -> Image:
     gain = log_uniform(rng, 0.25, 1.3)
     light = gain * np.exp(rng.uniform(0, 0.7) * rng.standard_normal((3, 3), np.float32))
     veil = max(0, 1 - gain) * rng.random() ** 3 * 0.8
-    values = values * three(stretch(light, values)) + veil
+    values = values * three(stretch(light.astype(np.float32), values)) + veil
     if rng.random() < 0.3:
         values += three(rng.standard_normal(values.shape[:2], np.float32) * rng.uniform(0, 0.02))
     return cv2.convertScaleAbs(np.maximum(values, 0), alpha=255)

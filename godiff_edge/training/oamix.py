@@ -182,7 +182,7 @@ def _rectangles(size: tuple[int, int], count: int, least_area: float, rng: Gener
     for _ in range(_TRIES):
         area, aspect = rng.uniform(least_area, 0.1) * size[0] * size[1], log_uniform(rng, 1 / 3, 3)
         sides = np.clip(np.sqrt([area * aspect, area / aspect]).round(), 1, size)
-        corner = rng.integers(size - sides + 1)
+        corner = rng.integers((size - sides + 1).astype(int))
         box = np.concatenate([corner, corner + sides], dtype=np.float32)
         if not any(_touch(box, other) for other in placed):
             placed.append(box)

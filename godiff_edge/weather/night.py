@@ -68,7 +68,8 @@ def _lamps_in_frame(scene: Scene) -> Light:
     redness = cv2.subtract(red, other, dtype=cv2.CV_32F) / (red.astype(np.float32) + 40)
     least = rng.uniform(0.04, 0.14)
     tail = ramp(cv2.morphologyEx(np.maximum(redness, -0.04), cv2.MORPH_TOPHAT, spot), least, least + 0.2)
-    tail *= ramp(redness, 0.02, 0.1) * scene.full(np.exp(0.7 * scene.clouds(12)) * log_uniform(rng, 1, 10))
+    patchiness = np.exp(0.7 * scene.clouds(12)) * log_uniform(rng, 1, 10)
+    tail *= np.multiply(ramp(redness, 0.02, 0.1), scene.full(patchiness.astype(np.float32)))
 
     least = rng.uniform(45, 110)
     highlights = cv2.morphologyEx(cv2.blur(green, (3, 3)), cv2.MORPH_TOPHAT, spot).astype(np.float32)
