@@ -20,8 +20,9 @@ class Target:
     mixed_regions: Tensor | None = None  # float32 [k, 4]: the rectangles that OA-Mix drew in it.
 
     def to(self, device: torch.device) -> "Target":
-        moved = {name: value.to(device) for name, value in vars(self).items() if value is not None}
-        return Target(**moved)
+        """From the host to `device`, without waiting for the work that is queued there."""
+        tensors = {name: value for name, value in vars(self).items() if value is not None}
+        return Target(**{name: value.to(device, non_blocking=True) for name, value in tensors.items()})
 
 
 class Detector(nn.Module, ABC):

@@ -76,6 +76,14 @@ class Batches(torch.utils.data.Dataset["Batch | UserError"]):
             np.bincount(labels)[labels].astype(float) ** -recipe.crops.balance
         )
 
+    def preload(self, steps: int) -> None:
+        """Decode the frames that so many steps will draw most often. Processes forked later share them."""
+        weights = np.diff(np.append(0, self.cumulative_weights)[self.first_object])
+        on_object = self.recipe.crops.on_object
+        chances = on_object * weights / weights.sum() + (1 - on_object) / len(weights)
+        worthwhile = np.count_nonzero(chances * steps * self.recipe.train.batch >= 1)
+        self.frames.fill(self.data.samples[index] for index in np.argsort(-chances)[:worthwhile])
+
     def __getitem__(self, step: int) -> "Batch | UserError":
         """An error is returned, since a loader process would wrap a raised one in its traceback."""
         drawing = _Drawing(np.random.default_rng([self.recipe.seed, step, self.rank]), self.frames)

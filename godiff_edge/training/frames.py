@@ -1,11 +1,14 @@
 """Decoded frames, kept in memory. A tile needs a small part of a frame, and decoding takes all of it."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from torch.utils.data import get_worker_info
 
 from godiff_edge.data.images import read_sample
 from godiff_edge.data.records import Image, Sample
+from godiff_edge.errors import UserError
 
 MOST_BYTES = 1536 * 2**20  # For all the loader processes of one training process.
 
@@ -27,3 +30,10 @@ class FrameCache:
             self.frames[key] = frame
             self.bytes += frame.nbytes
         return frame
+
+    def fill(self, samples: Iterable[Sample]) -> None:
+        """Read frames until one no longer fits."""
+        for sample in samples:
+            with suppress(UserError):  # The batch that draws it will name it.
+                if self.read(sample).flags.writeable:
+                    return

@@ -1,12 +1,9 @@
-"""Which device, precision and number of loader processes a training uses."""
+"""Which device and precision a training uses."""
 
 import ctypes
-import os
 import platform
-import sys
 from datetime import timedelta
 
-import cv2
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState, is_initialized
@@ -47,23 +44,6 @@ def choose_precision(schedule: Schedule, device: torch.device) -> torch.dtype:
     if on_cuda:
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-
-
-def count_workers(schedule: Schedule, device: torch.device) -> int:
-    if schedule.workers is not None:
-        return schedule.workers
-    cores = cv2.getNumberOfCPUs() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # Within a container's quota.
-    # On a CPU the model needs the cores more than the loader does.
-    return min(12, cores - 1 if device.type == "cuda" else cores // 8) if cores else 0
-
-
-def allow_many_open_files() -> None:
-    """On Linux each tensor that a loader process has queued holds a file open, and 1,024 are soon used up."""
-    if sys.platform == "linux":
-        import resource
-
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _keep_freed_memory() -> None:

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from godiff_edge.errors import UserError
 from godiff_edge.files import atomic
@@ -22,9 +21,10 @@ from godiff_edge.progress import progress
 from godiff_edge.training.batches import Batch, Batches
 from godiff_edge.training.cpu_operators import speed_up_operators
 from godiff_edge.training.csn import cross_style
-from godiff_edge.training.hardware import allow_many_open_files, choose_precision, count_workers
+from godiff_edge.training.hardware import choose_precision
 from godiff_edge.training.imitation import Pupil
 from godiff_edge.training.journal import Journal
+from godiff_edge.training.loader import load_batches
 from godiff_edge.training.optimisation import build_optimizers, freeze, rate_factor, update_average
 from godiff_edge.training.recipe import TrainRecipe
 
@@ -73,16 +73,17 @@ class Trainer:
     def fit(self, batches: Batches, workspace: Path, validate: Validate | None) -> Detector:
         """Train to the last step, from wherever `workspace` left off, and return the detector to keep."""
         self._restore(workspace / STATE_FILE)
+        schedule, record = self.recipe.train, self.record
+        loader = load_batches(batches, range(record.done, schedule.steps), self.device)
         if not self.accelerator.is_main_process:
-            for batch in self._loader(batches):
+            for batch in loader:
                 self.step(batch)
             return self.average
 
-        schedule, record = self.recipe.train, self.record
         checks = {
             math.ceil(schedule.steps * (n + 1) / schedule.validations) for n in range(schedule.validations)
         }
-        bar = progress(self._loader(batches), "train", "step", initial=record.done, total=schedule.steps)
+        bar = progress(loader, "train", "step", initial=record.done, total=schedule.steps)
         saved_at = clock = time.monotonic()
         with closing(Journal(workspace, record.log, record.done)) as journal, bar:
             for batch in bar:
@@ -166,12 +167,6 @@ class Trainer:
         if matching.losses:
             losses["covariance"] = csn.covariance_weight * matching.loss
         return losses
-
-    def _loader(self, batches: Batches) -> DataLoader[Batch | UserError]:
-        steps = range(self.record.done, self.recipe.train.steps)
-        workers = count_workers(self.recipe.train, self.device)
-        allow_many_open_files()
-        return DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
 
     def _validate(self, validate: Validate) -> dict[str, float]:
         results = validate(self.average)

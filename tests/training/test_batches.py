@@ -172,6 +172,18 @@ def test_cached_frames_change_no_batch_and_stay_within_their_limit(data, monkeyp
     assert cached.frames.frames and not uncached.frames.frames
 
 
+def test_preloading_fills_the_cache_with_the_likeliest_readable_frames(data, monkeypatch):
+    common = [replace(one_box([0, 0, 9, 9]), path=sample.path) for sample in data.samples[:6]]
+    rare = replace(common.pop(), labels=np.array([1]))
+    gone = replace(rare, path=Path("gone.png"))
+    monkeypatch.setattr("godiff_edge.training.frames.MOST_BYTES", read_sample(rare).nbytes)
+    source = Batches(load_recipe("edge-demo"), replace(data, samples=(*common, gone, rare)), [], False)
+    source.preload(steps=0)
+    assert not source.frames.frames
+    source.preload(steps=100)
+    assert [path for path, _ in source.frames.frames] == [rare.path]
+
+
 def test_stretch_changes_shapes_and_boxes_follow(tmp_path):
     frame = np.zeros((192, 320, 3), np.uint8)
     frame[80:112, 140:172] = 255

@@ -111,13 +111,13 @@ def test_the_best_checkpoint_survives_a_resume(data, tmp_path, monkeypatch, cras
 
 
 def test_loader_processes_change_nothing(data, taught, tmp_path):
-    for workers in (0, 1):
+    for workers in (0, 2):
         train(
             load_recipe("edge-demo", [*SHORT, *taught, f"train.workers={workers}"]),
             data,
             tmp_path / str(workers),
         )
-    assert weights(tmp_path / "0") == weights(tmp_path / "1")
+    assert weights(tmp_path / "0") == weights(tmp_path / "2")
 
 
 def test_a_finished_run_is_not_overwritten(edge_run, data):
