@@ -15,6 +15,13 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
+def cuda_provider():
+    if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
+        pytest.skip("needs an NVIDIA GPU, and the 'gpu' extra in place of 'cpu'")
+    return "CUDAExecutionProvider"
+
+
+@pytest.fixture(scope="session")
 def scenes_root(tmp_path_factory):
     root = tmp_path_factory.mktemp("scenes")
     write_demo_data(root, train=64, val=12, test=8)

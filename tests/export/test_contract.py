@@ -67,9 +67,31 @@ def test_contract(family, target, tiny_run, export_to):
             assert not any(rows[count:].any() for rows, count in zip(values, found["count"], strict=True))
     if manifest.precision == "fp32":
         assert compare(expected, found, TOLERANCES["fp32"], manifest.min_score).holds
-    # In INT8 the tiny D-FINE and Mask R-CNN can be off by over 0.05, depending on the thread count.
-    slack = 0.1 if manifest.precision == "int8" else 0.05
-    np.testing.assert_allclose(found["scores"][:, 0], expected["scores"][:, 0], atol=slack)
+    if manifest.precision == "int8":
+        assert typical_gap(bundle, in_torch) < 0.07
+    else:
+        np.testing.assert_allclose(found["scores"][:, 0], expected["scores"][:, 0], atol=0.05)
+
+
+def typical_gap(first, second):
+    """The median over frames, of the gap between two detectors' best scores.
+
+    One frame shows little: noise of two grey levels has the tiny D-FINE pick other queries, and be 0.2 off.
+    """
+    batches = [tiny_batch(seed, BATCH)[0].numpy() for seed in range(90, 96)]
+    best = [[each.backend.run(images)["scores"][:, 0] for images in batches] for each in (first, second)]
+    return np.median(np.abs(np.subtract(*best)))
+
+
+@pytest.mark.parametrize("target", sorted(set(shipped("target")) - {"cpu-int8"}))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_on_cuda_a_graph_finds_what_it_does_on_the_cpu(family, target, tiny_run, export_to, cuda_provider):
+    folder = export_to(tiny_run(family), target, f"batch={BATCH}", "calibration.frames=2")
+    on_cpu, on_cuda = (godiff_edge.load(folder, name) for name in ("cpu", "cuda"))
+    assert on_cuda.backend.details["provider"] == cuda_provider
+    if target == "cuda-fp16":
+        assert "placement" not in on_cuda.backend.details, "some operators ran on the CPU"
+    assert typical_gap(on_cpu, on_cuda) < (0.07 if target.endswith("int8") else 0.01)
 
 
 @pytest.mark.parametrize("native", [True, False])
