@@ -7,7 +7,7 @@ do decide the work, the choice here favours the peer.
 import os
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from sys import stderr
@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
+from godiff_edge.data.letterbox import resize
 from godiff_edge.files import atomic
 
 Inputs = Sequence[NDArray[np.float32]]  # Each [1, 3, H, W], in 0..1.
@@ -53,6 +54,29 @@ def yolo_int8(cache: Path, inputs: Inputs) -> Path:
         with atomic(path) as partial:
             quantize_static(source, partial, Frames(), per_channel=True, activation_type=QuantType.QUInt8)
     return path
+
+
+def yolo_fp16(cache: Path, inputs: Inputs) -> Path:
+    """By the converter that ultralytics itself uses on a CPU."""
+    source = yolo(cache, inputs)
+    path = source.with_stem(f"{source.stem}-fp16")
+    if not path.exists():
+        import onnx
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        with atomic(path) as partial:
+            onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), partial, "protobuf")
+    return path
+
+
+def detr(frames: Sequence[NDArray[np.uint8]]) -> Callable[[int], object]:
+    """The model alone in FP32, with its COCO weights: the one peer that is downloaded, and not exported."""
+    import torch
+    from transformers import DetrForObjectDetection
+
+    model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
+    inputs = [torch.from_numpy(resize(frame, 960, 540)).permute(2, 0, 1)[None] / 255 for frame in frames]
+    return torch.inference_mode()(lambda index: model(inputs[index]))
 
 
 def faster_rcnn(cache: Path, inputs: Inputs, classes: int, proposals: int) -> Path:

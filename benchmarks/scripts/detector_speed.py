@@ -1,10 +1,10 @@
-"""Time CPU bundles beside their peers, in turns, on the same frames and the same onnxruntime.
+"""Time onnxruntime bundles beside their peers, in turns, on the same frames and the same onnxruntime.
 
     python benchmarks/scripts/detector_speed.py BUNDLE... --data DATA --peers FOLDER
 
 An edge bundle stands beside YOLO26n, and a Faster R-CNN bundle beside torchvision's own export, at the
-bundle's input size. A bundle is timed from the decoded frame to boxes in its pixels. A peer is timed on its
-graph alone, with its input ready.
+bundle's input size, on the bundle's CPU or GPU. A bundle is timed from the decoded frame to boxes in its
+pixels. A peer is timed on its graph alone, with its input ready.
 
 A graph that FOLDER lacks is made first. For YOLO26n that needs ultralytics and onnxslim on PYTHONPATH.
 ultralytics is under the AGPL, and is no dependency of this project.
@@ -28,7 +28,7 @@ from godiff_edge.data.discover import open_dataset
 from godiff_edge.data.images import read_sample
 from godiff_edge.export.profile import cpu_flags
 from godiff_edge.runtime.bundle import read_bundle
-from godiff_edge.runtime.onnx_backend import OnnxBackend
+from godiff_edge.runtime.onnx_backend import session_options
 
 FRAMES = 16
 TURN_SECONDS = 0.2  # A turn lasts for several frames, as a camera's stream does, so that caches are warm.
@@ -48,11 +48,13 @@ def peers(folder: Path, frames: list, cache: Path, proposals: int) -> dict[str, 
     manifest, predictor = read_bundle(folder), godiff_edge.load(folder)
     inputs = [predictor.preprocess([frame]).transpose(0, 3, 1, 2) / np.float32(255) for frame in frames]
     inputs = [np.ascontiguousarray(images) for images in inputs]
+    device = manifest.backend.removeprefix("onnxruntime-")
     if manifest.family == "edge":
-        graphs = {
-            "YOLO26n, default export": detector_peers.yolo(cache, inputs),
-            "YOLO26n, INT8": detector_peers.yolo_int8(cache, inputs),
-        }
+        graphs = {"YOLO26n, default export": detector_peers.yolo(cache, inputs)}
+        if device == "cuda":
+            graphs["YOLO26n, FP16"] = detector_peers.yolo_fp16(cache, inputs)
+        else:
+            graphs["YOLO26n, INT8"] = detector_peers.yolo_int8(cache, inputs)
     else:
         graphs = {
             f"torchvision, {count} proposals": detector_peers.faster_rcnn(
@@ -60,9 +62,15 @@ def peers(folder: Path, frames: list, cache: Path, proposals: int) -> dict[str, 
             )
             for count in (1000, proposals)
         }
-    backends = {name: OnnxBackend(path) for name, path in graphs.items()}
+    # As onnxruntime opens them by default on CUDA: with TF32, which our own back end turns off.
+    sessions = {
+        name: onnxruntime.InferenceSession(path, session_options(), [f"{device.upper()}ExecutionProvider"])
+        for name, path in graphs.items()
+    }
+    assert all(each.get_providers()[0].startswith(device.upper()) for each in sessions.values())
     return {
-        name: lambda index, backend=backend: backend.run(inputs[index]) for name, backend in backends.items()
+        name: lambda index, session=session: session.run(None, {"images": inputs[index]})
+        for name, session in sessions.items()
     }
 
 
@@ -91,18 +99,23 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, required=True, help="The folder that keeps the peers' graphs.")
     parser.add_argument("--seconds", type=float, default=20, help="For each table.")
     parser.add_argument("--proposals", type=int, default=300, help="Of the Faster R-CNN bundles' recipe.")
+    parser.add_argument(
+        "--detr", action="store_true", help="Also time DETR-R50 at 960x540, in torch on the CPU."
+    )
     parser.add_argument("--json", type=Path, help="Also store the tables here.")
     options = parser.parse_args()
 
     groups = defaultdict(list)
     for folder in options.bundles:
         manifest = read_bundle(folder)
-        if manifest.family not in ("edge", "faster-rcnn") or (manifest.backend, manifest.batch) != (
-            "onnxruntime-cpu",
-            1,
+        if (
+            manifest.family not in ("edge", "faster-rcnn")
+            or manifest.backend == "tensorrt"
+            or manifest.batch > 1
         ):
-            parser.error(f"{folder} is not an edge or Faster R-CNN bundle for the CPU, at batch 1.")
-        groups[f"{manifest.family} at {manifest.input_size[0]}x{manifest.input_size[1]}"].append(folder)
+            parser.error(f"{folder} is not an edge or Faster R-CNN bundle for onnxruntime, at batch 1.")
+        width, height = manifest.input_size
+        groups[f"{manifest.family} at {width}x{height} on {manifest.backend}"].append(folder)
     frames = [read_sample(sample) for sample in open_dataset(options.data, "val").samples[:FRAMES]]
     options.peers.mkdir(parents=True, exist_ok=True)
 
@@ -115,6 +128,8 @@ def main() -> None:
     tables = {}
     for title, folders in groups.items():
         contenders = peers(folders[0], frames, options.peers, options.proposals) | ours(folders, frames)
+        if options.detr:
+            contenders["DETR-R50, 960x540, torch"] = detector_peers.detr(frames)
         times = race(contenders, len(frames), options.seconds)
         reference = np.median(next(iter(times.values())))
         tables[title] = {}
@@ -122,7 +137,7 @@ def main() -> None:
         for name, values in times.items():
             p50, p95 = np.percentile(values, [50, 95])
             tables[title][name] = {"runs": len(values), "p50_ms": round(p50, 2), "p95_ms": round(p95, 2)}
-            print(f"| {name} | {len(values)} | {p50:.1f} | {p95:.1f} | {reference / p50:.2f} |")
+            print(f"| {name} | {len(values)} | {p50:.2f} | {p95:.2f} | {reference / p50:.2f} |")
     if options.json:
         options.json.write_text(json.dumps({"machine": machine, "tables": tables}, indent=2) + "\n")
 

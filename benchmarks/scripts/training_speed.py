@@ -115,7 +115,7 @@ def main() -> None:
     print("| Loop | Steps | Seconds a step | Images a second | Against torchvision |\n|---|---|---|---|---|")
     for name, mean in means.items():
         rate, ratio = options.batch / mean, means[peer] / mean
-        print(f"| {name} | {len(times[name])} | {mean:.2f} | {rate:.2f} | {ratio:.2f}x |")
+        print(f"| {name} | {len(times[name])} | {mean:.3f} | {rate:.2f} | {ratio:.2f}x |")
     print(f"\nCSN and its loss change a step by {means[with_csn] / means[with_pairs] - 1:+.1%}.")
 
 
