@@ -74,22 +74,18 @@ def _load(name: str) -> Any:
 
 def _look(model: Any, samples: Sequence[Sample]) -> Iterator[Seen]:
     patch = model.config.patch_size
-    mean, std = 255 * torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD], device=model.device)
+    mean, std = (255 * torch.tensor(each) for each in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
     for sample in progress(samples, "teacher"):
         with suppress(UserError):  # Training names the unreadable ones.
             frame = read_sample(sample)
             size = frame.shape[1], frame.shape[0]
-            # Each quarter is seen alone, since attention's time grows with the square of what it spans.
-            columns, rows = (max(1, round(side / patch / 2)) for side in fitted_size(size, _VIEW))
-            width, height = columns * patch, rows * patch
-            smoothing = cv2.INTER_AREA if size[0] > 2 * width else cv2.INTER_LINEAR
-            view = cv2.resize(frame, (2 * width, 2 * height), interpolation=smoothing)
-            pixels = (torch.from_numpy(view).to(model.device) - mean) / std
-            quarters = pixels.view(2, height, 2, width, 3).permute(0, 2, 4, 1, 3).flatten(0, 1)
-            tokens = model(quarters.to(model.dtype)).last_hidden_state[:, -rows * columns :]
-            patches = tokens.reshape(2, 2, rows, columns, -1).permute(4, 0, 2, 1, 3)
-            grid = patches.reshape(1, -1, 2 * rows, 2 * columns).float()
+            columns, rows = (max(1, round(side / patch)) for side in fitted_size(size, _VIEW))
+            smoothing = cv2.INTER_AREA if size[0] > columns * patch else cv2.INTER_LINEAR
+            view = cv2.resize(frame, (columns * patch, rows * patch), interpolation=smoothing)
+            pixels = ((torch.from_numpy(view) - mean) / std).permute(2, 0, 1)[None]
+            tokens = model(pixels.to(model.device, model.dtype)).last_hidden_state[:, -rows * columns :]
             # Frames of every shape share one grid, on which a position is a fraction of the frame.
+            grid = tokens.unflatten(1, (rows, columns)).permute(0, 3, 1, 2).float()
             grid = F.interpolate(grid, (_VIEW[1] // patch, _VIEW[0] // patch), mode="bilinear")
             yield sample, size, grid[0].permute(1, 2, 0).half().cpu()
 
