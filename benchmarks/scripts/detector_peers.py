@@ -12,6 +12,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from sys import stderr
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,12 @@ def yolo(cache: Path, inputs: Inputs) -> Path:
     height, width = inputs[0].shape[2:]
     path = cache / f"yolo26n-{width}x{height}.onnx"
     if not path.exists():
-        with TemporaryDirectory() as scratch, redirect_stdout(stderr), atomic(path) as partial:
+        with (
+            TemporaryDirectory() as scratch,
+            redirect_stdout(stderr),
+            atomic(path) as partial,
+            patch.dict(os.environ),  # ultralytics sets OMP_NUM_THREADS=1, which later sessions would obey.
+        ):
             os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=scratch)
             from ultralytics import YOLO
 
