@@ -24,7 +24,7 @@ def linear_axis(values: Iterable[float], from_zero: bool = True) -> Axis:
     """Three to six round ticks that take in all the values."""
     listed = [*values, *([0.0] if from_zero else [])]
     low, high = min(listed), max(listed)
-    reach = high - low or 1
+    reach = round(high - low, 6) or 1  # Values that differ only by rounding would give equal ticks.
     power = 10 ** math.floor(math.log10(reach / 4.5))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= reach / 4.5)
     first = math.floor(low / step)

@@ -120,3 +120,14 @@ def test_names_stay_text_in_markdown_and_on_the_terminal(folder):
 def test_axes_have_round_ticks(axis, ticks):
     assert axis.ticks == ticks
     assert axis.at(ticks[1]) == pytest.approx(100 / (len(ticks) - 1), abs=0.01)
+
+
+@pytest.mark.parametrize("power", range(-17, 1))
+def test_an_axis_has_a_length_however_close_its_values_are(power):
+    """A lone timed call is both ends of its chart: once rounded, and once not."""
+    for low in (0.203, 12.5, 851):
+        for high in (low + 10**power, low + 0.6 * 10**power, low - 0.1 * 10**power):
+            axis = charts.linear_axis([low, high], from_zero=False)
+            assert axis.ticks == sorted(set(axis.ticks))
+            assert (axis.at(axis.ticks[0]), axis.at(axis.ticks[-1])) == (0, 100)
+            assert axis.ticks[0] - 1e-9 <= high <= axis.ticks[-1] + 1e-9
